@@ -1,0 +1,244 @@
+/* What a backend gives Weir: one table of thin vendor calls.
+ *
+ * Pooling, recordings, deadlines, fault tracking and recovery are the core's. So is every gap: leave an optional slot
+ * NULL and the core does without. A backend never calls weir.h, and a plug-in need not link libweir.
+ *
+ * Growth.    Structs start with their size and grow only at the end. Weir reads the part of a table that both sides
+ *            know and takes the rest as NULL; a backend checks struct_size before it uses a field of a later version.
+ * Threads.   Slots are called from any thread, at the same time, and never from inside a host function. Slots that
+ *            enqueue on one stream are called one at a time, though the user may enqueue on it meanwhile.
+ * Binding.   `device` is in range, and is bound to the calling thread unless the slot says "unbound".
+ * Failures.  A slot that fails does nothing and returns through host->fail. NOT_READY and TIMEOUT need no message.
+ * Faults.    STREAM_FAULT, DEVICE_FAULT, DEVICE_LOST and ABORTED from any slot stick in the core; any other error fails
+ *            only that call. No query or wait may give WEIR_OK for work that failed, even on a second asking; work
+ *            that the core had the backend abort is the exception.
+ */
+#ifndef WEIR_BACKEND_H
+#define WEIR_BACKEND_H
+
+#include <weir/weir.h>
+
+#if defined(__GNUC__)
+#define WEIR_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#else
+#define WEIR_PRINTF(format_index)
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- The host's services ---- */
+
+/* A set of key=value options. */
+typedef struct weir_backend_options weir_backend_options_t;
+
+enum { WEIR_BACKEND_SYMBOL_OPTIONAL = 1 << 0 };
+
+typedef struct {
+    const char *name; /* NULL ends a list */
+    size_t offset;    /* of the function pointer that receives it */
+    uint64_t flags;
+} weir_backend_symbol_t;
+
+/* Weir's, and good from the entry call until `close` returns. Any thread may use it; only `load` can block. */
+typedef struct weir_backend_host weir_backend_host_t;
+struct weir_backend_host {
+    size_t struct_size;
+    const weir_backend_options_t *options; /* those that the runtime was opened with */
+
+    /* Notes why the slot now running on this thread fails, and returns `status`. */
+    weir_status_t (*fail)(weir_status_t status, int vendor_code, const char *format, ...) WEIR_PRINTF(3);
+
+    /* Runs the user's log callback, so hold no lock. */
+    void (*log)(const weir_backend_host_t *host, weir_log_level_t level, const char *format, ...) WEIR_PRINTF(3);
+
+    /* The value of a full key, such as "acl.library", or NULL. It lives as long as the options. */
+    const char *(*option)(const weir_backend_options_t *options, const char *key);
+
+    /* Reads a decimal number of at most `limit`. Leaves `*value` alone if the key is unset; else INVALID_ARGUMENT. */
+    weir_status_t (*option_number)(const weir_backend_options_t *options, const char *key, uint64_t limit,
+                                   uint64_t *value);
+
+    /* Loads one library of a NULL-ended list for good, preferring a copy that the process already has, and stores its
+     * symbols in the struct at `functions`; a missing optional one is NULL. `out_index` is optional. Fails with
+     * UNAVAILABLE if none exists, and with BACKEND if one cannot be loaded or lacks a required symbol. */
+    weir_status_t (*load)(const char *const *libraries, const weir_backend_symbol_t *symbols, void *functions,
+                          size_t *out_index);
+};
+
+/* ---- Values that cross the table; the core zeroes each, and sets its size, before a backend fills it ---- */
+
+typedef struct {
+    size_t struct_size;
+    void *self;       /* passed to every other slot */
+    char version[64]; /* the driver's, for the log */
+    int64_t device_count;
+} weir_backend_instance_t;
+
+enum {
+    /* A record behind a failed kernel harms other streams, so the core records only when the user asks. */
+    WEIR_BACKEND_EVENTS_SPREAD_FAULTS = 1 << 0,
+    /* An event is good for one record; the core then destroys it and makes another. */
+    WEIR_BACKEND_EVENTS_SINGLE_USE = 1 << 1
+};
+
+typedef struct {
+    size_t struct_size;
+    char name[64];
+    uint64_t capabilities; /* WEIR_CAP_*; the core clears those whose slots are NULL */
+    uint64_t quirks;       /* WEIR_BACKEND_EVENTS_* */
+    uint64_t max_events;   /* 0 if unknown */
+} weir_backend_device_t;
+
+enum {
+    /* Set by the core: `native` is the user's, and `state` is NULL. */
+    WEIR_BACKEND_STREAM_IMPORTED = 1 << 0,
+    /* Set by stream_create: no host function runs behind failed work, so one that runs proves that work good. */
+    WEIR_BACKEND_STREAM_STOPS_AT_FAULT = 1 << 1
+};
+
+typedef struct {
+    size_t struct_size;
+    void *native; /* what users get from weir_stream_native */
+    void *state;  /* the backend's own */
+    uint64_t flags;
+} weir_backend_stream_t;
+
+/* A host function. Call `run(call)` at most once, in stream order, on any thread, and do not touch `call` after it.
+ * Non-zero means that the core has failed the stream; a backend that can skip the work behind it may do so. */
+typedef struct weir_backend_call weir_backend_call_t;
+struct weir_backend_call {
+    int (*run)(weir_backend_call_t *call);
+};
+
+enum { WEIR_BACKEND_COPY_PAGEABLE = 1 << 0 }; /* the destination is host memory that Weir did not pin */
+
+typedef struct {
+    size_t struct_size;
+    void *dst;
+    const void *src;
+    size_t size; /* never 0 */
+    weir_copy_t direction;
+    uint32_t flags;
+} weir_backend_copy_t;
+
+/* ---- The table ---- */
+
+typedef struct weir_backend weir_backend_t;
+struct weir_backend {
+    size_t struct_size;
+    const char *name;               /* lower case, without a dot or a comma */
+    const char *const *keys;        /* NULL, or a NULL-ended list of its options, without the "<name>." in front */
+    const char *const *stream_keys; /* likewise: those that a recovery may set as well */
+
+    /* -- Required -- */
+
+    /* Unbound. Loads the driver, and activates no device. `table` is this runtime's copy: clear the optional slots
+     * that this driver lacks. UNAVAILABLE passes to the next backend of the user's list; any other error ends it. */
+    weir_status_t (*open)(const weir_backend_host_t *host, weir_backend_t *table, weir_backend_instance_t *out);
+
+    /* Unbound. Frees `self`. Never finalises, resets or unloads the driver, which others may be using. */
+    void (*close)(void *self);
+
+    /* Unbound. Called once for each device, at open. Activates nothing. */
+    weir_status_t (*device_describe)(void *self, int device, weir_backend_device_t *out);
+
+    /* Unbound. Binds the device to this thread, activating it if need be, and saves what the thread had. */
+    weir_status_t (*device_bind)(void *self, int device, void **out_saved);
+
+    /* Puts back what device_bind saved. Binds nest; one that is meant to stay is never restored. */
+    void (*device_restore)(void *self, void *saved);
+
+    /* Maps the non-zero result of a user's submit function, through host->fail. */
+    weir_status_t (*translate)(void *self, int vendor_code);
+
+    /* Makes a stream that is ordered with no other. EXHAUSTED at the vendor's limit. */
+    weir_status_t (*stream_create)(void *self, int device, weir_priority_t priority,
+                                   const weir_backend_options_t *options, weir_backend_stream_t *out);
+
+    /* Called only once the stream has been seen to end, as below. After WEIR_OK none of its work runs. */
+    weir_status_t (*stream_destroy)(void *self, int device, const weir_backend_stream_t *stream);
+
+    /* Blocks until the stream's work has ended. WEIR_OK means that all of it succeeded. A fault means that some did
+     * not, and that the stream can be destroyed without a long wait. */
+    weir_status_t (*stream_synchronize)(void *self, int device, const weir_backend_stream_t *stream);
+
+    /* Holds later work until the event fires. It has been recorded, and is another device's only with
+     * WEIR_CAP_CROSS_DEVICE_WAIT. If it fails, the core fails this stream; the backend need not. */
+    weir_status_t (*stream_wait_event)(void *self, int device, const weir_backend_stream_t *stream, void *event);
+
+    /* `flags` is 0, or WEIR_EVENT_TIMING with WEIR_CAP_TIMING. EXHAUSTED at the vendor's limit. */
+    weir_status_t (*event_create)(void *self, int device, uint32_t flags, void **out);
+
+    /* An event is destroyed, or recorded again, only after its record and all waits on it have ended. */
+    weir_status_t (*event_destroy)(void *self, int device, void *event);
+    weir_status_t (*event_record)(void *self, int device, const weir_backend_stream_t *stream, void *event);
+
+    /* Blocks until a recorded event fires. Gives a fault if work before it failed, or if it can never fire. `stream` is
+     * where it was recorded, or NULL if that was an imported one. */
+    weir_status_t (*event_synchronize)(void *self, int device, const weir_backend_stream_t *stream, void *event);
+
+    /* Memory is 64-byte aligned, and `size` is never 0. */
+    weir_status_t (*memory_alloc)(void *self, int device, weir_memory_t kind, size_t size, void **out);
+    weir_status_t (*memory_free)(void *self, int device, weir_memory_t kind, void *pointer);
+
+    /* Copies now, from or to any host memory, without waiting for any stream. */
+    weir_status_t (*copy)(void *self, int device, const weir_backend_copy_t *copy);
+
+    /* -- Optional -- */
+
+    /* Like the synchronize slots, but give NOT_READY rather than block. Without them, helper threads block. */
+    weir_status_t (*stream_query)(void *self, int device, const weir_backend_stream_t *stream);
+    weir_status_t (*event_query)(void *self, int device, const weir_backend_stream_t *stream, void *event);
+
+    /* Like the synchronize slots, but give TIMEOUT after some nanoseconds: at least 1, at most a second, and fine to
+     * round up. Without them the core sleeps between queries. */
+    weir_status_t (*stream_wait_for)(void *self, int device, const weir_backend_stream_t *stream, uint64_t timeout);
+    weir_status_t (*event_wait_for)(void *self, int device, const weir_backend_stream_t *stream, void *event,
+                                    uint64_t timeout);
+
+    /* WEIR_CAP_ASYNC_HOST_FN. Later work waits for the function. After a fault or an abort it need never run. */
+    weir_status_t (*stream_launch)(void *self, int device, const weir_backend_stream_t *stream,
+                                   weir_backend_call_t *call);
+
+    /* WEIR_CAP_ASYNC_COPY. A host source is always pinned. Either may decline with UNSUPPORTED, for pageable or
+     * misaligned memory say; the core then stages the data or blocks. */
+    weir_status_t (*stream_copy)(void *self, int device, const weir_backend_stream_t *stream,
+                                 const weir_backend_copy_t *copy);
+    weir_status_t (*stream_fill)(void *self, int device, const weir_backend_stream_t *stream, void *dst, uint8_t value,
+                                 size_t size);
+
+    /* WEIR_CAP_TIMING. Both events have fired. */
+    weir_status_t (*event_elapsed)(void *self, int device, void *start, void *end, int64_t *out_ns);
+
+    /* WEIR_CAP_ABORT. Drops the stream's queued work and stops what runs. Does not wait for a host function. */
+    weir_status_t (*stream_abort)(void *self, int device, const weir_backend_stream_t *stream);
+
+    /* The same for all of the process's streams on the device. Called only for WEIR_RECOVER_WHOLE_DEVICE. */
+    weir_status_t (*device_abort)(void *self, int device);
+
+    /* Mends the device, if it needs it: called in each device recovery, with the user's WEIR_RECOVER_* flags, after
+     * Weir's streams have stopped and before they are replaced. DEVICE_LOST if it cannot be mended. */
+    weir_status_t (*device_repair)(void *self, int device, uint64_t flags);
+
+    /* Unbound. The device that this thread has bound, or -1. */
+    weir_status_t (*device_current)(void *self, int *out);
+
+    /* Unbound if the device is not yet in use, and must then not activate it: give UNSUPPORTED if need be. */
+    weir_status_t (*memory_info)(void *self, int device, uint64_t *out_free, uint64_t *out_total);
+
+    /* Unbound. Checks the values of a recovery's options before anything is torn down. */
+    weir_status_t (*check_stream_options)(void *self, int device, const weir_backend_options_t *options);
+};
+
+/* Gives a table that lives for good, or NULL if the host is too old. Does not touch the driver. */
+typedef const weir_backend_t *(*weir_backend_entry_fn)(const weir_backend_host_t *host);
+
+/* The one symbol that a plug-in defines. */
+WEIR_API const weir_backend_t *weir_backend_entry(const weir_backend_host_t *host);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

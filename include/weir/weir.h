@@ -1,0 +1,466 @@
+/* Weir: streams, events, memory and recovery for accelerators.
+ *
+ * These rules hold for every call, and are not repeated below.
+ *
+ * Threads.   Any thread may make any call, also while another destroys the same object or closes its runtime.
+ * Handles.   A handle that is zero, gone or of another kind gives WEIR_ERROR_STALE_HANDLE. In a forked child, an
+ *            inherited one gives WEIR_ERROR_FORKED.
+ * Arguments. A NULL pointer that is not marked optional, an unknown flag or enum value, and handles of different
+ *            runtimes in one call give WEIR_ERROR_INVALID_ARGUMENT. Strings are copied.
+ * Structs.   Set struct_size to the sizeof your struct. Zero fields and NULL options mean the defaults. Fields that
+ *            this version does not know must be zero in an input, and are zeroed in an output.
+ * Failures.  A call that fails changes nothing and leaves its outputs alone, unless it says otherwise. Any call may
+ *            give WEIR_ERROR_OUT_OF_MEMORY, and any that uses the driver may give the driver's error.
+ * Contexts.  A call binds the device that it needs, and puts back the vendor context that the thread had.
+ * Blocking.  Each call is marked with one of:
+ *              [local]    makes no driver call and does not wait;
+ *              [driver]   may call the driver, and does not wait for the device's work;
+ *              [enqueues] may block while the driver's queue is full or the stream is being rebuilt;
+ *              [waits]    waits up to its timeout, and is woken by a fault, an abort, a stop or a close.
+ *            Host functions, `dropped` callbacks and the log callback may make only [local] calls; the others give
+ *            WEIR_ERROR_WOULD_DEADLOCK there.
+ */
+#ifndef WEIR_WEIR_H
+#define WEIR_WEIR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#if defined(__GNUC__)
+#define WEIR_API __attribute__((visibility("default")))
+#else
+#define WEIR_API
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define WEIR_VERSION_MAJOR 0
+#define WEIR_VERSION_MINOR 1
+#define WEIR_VERSION_PATCH 0
+
+/* Handles are plain values. An id of 0 is "none"; a live id is below 2^63 and is never issued again. */
+/* clang-format off */
+typedef struct { uint64_t id; } weir_runtime_t;
+typedef struct { uint64_t id; } weir_device_t;
+typedef struct { uint64_t id; } weir_stream_t;
+typedef struct { uint64_t id; } weir_event_t;
+typedef struct { uint64_t id; } weir_notifier_t;
+/* clang-format on */
+
+/* ---- Status ---- */
+
+/* STREAM_FAULT, DEVICE_FAULT, DEVICE_LOST and ABORTED are the "faults": they stick to a stream until it is recovered.
+ * None of them means that the device has let go of your memory; a recovery that returned WEIR_OK does. */
+typedef enum {
+    WEIR_OK = 0,
+    WEIR_NOT_READY = 1,     /* a query's "not known to be done"; not a failure */
+    WEIR_ERROR_TIMEOUT = 2, /* the wait ended, the work goes on */
+    WEIR_ERROR_INVALID_ARGUMENT = 3,
+    WEIR_ERROR_STALE_HANDLE = 4,
+    WEIR_ERROR_OUT_OF_MEMORY = 5,
+    WEIR_ERROR_EXHAUSTED = 6, /* no stream, event, thread or descriptor left */
+    WEIR_ERROR_UNSUPPORTED = 7,
+    WEIR_ERROR_UNAVAILABLE = 8, /* no such backend, vendor library or device */
+    WEIR_ERROR_WOULD_DEADLOCK = 9,
+    WEIR_ERROR_FORKED = 10,
+    WEIR_ERROR_STREAM_FAULT = 11, /* mended by weir_stream_recover */
+    WEIR_ERROR_DEVICE_FAULT = 12, /* mended by weir_device_recover */
+    WEIR_ERROR_DEVICE_LOST = 13,  /* only a restart helps */
+    WEIR_ERROR_ABORTED = 14,      /* dropped by abort, stop, recovery or close */
+    WEIR_ERROR_BACKEND = 15       /* any other vendor error */
+} weir_status_t;
+
+/* [local] The enumerator's name, such as "WEIR_ERROR_TIMEOUT", or "unknown status". The string is static. */
+WEIR_API const char *weir_status_name(weir_status_t status);
+
+/* [local] This thread's last failure on one line: the call, device, stream, cause, vendor code and what to do next.
+ * Never NULL. The text is Weir's, and stays until the thread's next failure or notification. */
+WEIR_API const char *weir_last_error(void);
+
+/* [local] The vendor's code (or the host function's result) behind weir_last_error(), or 0 if there was none. */
+WEIR_API int weir_last_vendor_code(void);
+
+/* [local] The library's version, such as "0.1.0". The string is static. */
+WEIR_API const char *weir_version(void);
+
+/* Timeouts are relative nanoseconds. 0 does not wait, and gives WEIR_ERROR_TIMEOUT if the work is not done. */
+#define WEIR_FOREVER UINT64_MAX
+#define WEIR_MS(ms) ((uint64_t)(ms)*1000000u)
+
+/* ---- Runtime ---- */
+
+typedef enum { WEIR_LOG_ERROR = 0, WEIR_LOG_WARNING = 1, WEIR_LOG_INFO = 2, WEIR_LOG_DEBUG = 3 } weir_log_level_t;
+
+/* Receives messages of every level, on any thread and maybe on several at once, but never after close has returned.
+ * The message is one line, valid during the call. */
+typedef void (*weir_log_fn)(weir_log_level_t level, const char *message, void *arg);
+
+typedef enum {
+    WEIR_WAIT_HYBRID = 0, /* spin for some microseconds, then sleep */
+    WEIR_WAIT_BLOCK = 1,  /* sleep at once */
+    WEIR_WAIT_SPIN = 2    /* never sleep */
+} weir_wait_policy_t;
+
+typedef struct {
+    size_t struct_size;
+    const char *backend; /* tried in order: "acl", "auto,sim", "./libmine.so"; NULL is "auto" */
+    const char *options; /* "sim.devices=2,acl.library=/opt/x/libascendcl.so" */
+    weir_log_fn log;     /* NULL: silent, unless WEIR_LOG is error, warning, info or debug */
+    void *log_arg;
+    uint32_t pool_streams;   /* leasable streams per device; default 32, at most 65,536 */
+    uint32_t shared_streams; /* per device and priority; default 32, at most 65,536 */
+    uint32_t max_events;     /* native events per device; default: what the backend allows */
+    weir_wait_policy_t wait_policy;
+} weir_config_t;
+
+/* [driver] Opens the first backend of the list that has a device. `config` is optional. Activates no device.
+ * "auto" stands for the hardware backends, and WEIR_BACKEND replaces a list that holds it. WEIR_OPTIONS supplies the
+ * keys that `options` leaves unset.
+ * Fails with INVALID_ARGUMENT for an unknown name, key or value, with UNAVAILABLE and each candidate's reason when
+ * none opens, and with the backend's own error when one is present but broken. */
+WEIR_API weir_status_t weir_runtime_open(const weir_config_t *config, weir_runtime_t *out);
+
+/* [waits] Refuses new work, drains up to the timeout and aborts the rest, giving TIMEOUT if there was any.
+ * Either way it ends every handle, runs pending notifications with ABORTED and frees the runtime's memory. Aborted
+ * work gets at least 100 ms to stop; what it may still touch is then freed when it ends, or abandoned and logged.
+ * Fails with WOULD_DEADLOCK inside a submit function. */
+WEIR_API weir_status_t weir_runtime_close(weir_runtime_t runtime, uint64_t timeout);
+
+/* [local] The name of the backend that opened. The string is good until close. */
+WEIR_API weir_status_t weir_runtime_backend(weir_runtime_t runtime, const char **out_name);
+
+/* ---- Devices ---- */
+
+/* Every call works without these, except weir_event_elapsed. */
+enum {
+    WEIR_CAP_TIMING = 1 << 0,            /* without it, elapsed time is UNSUPPORTED */
+    WEIR_CAP_PRIORITY = 1 << 1,          /* without it, a priority is only a label */
+    WEIR_CAP_ASYNC_COPY = 1 << 2,        /* without it, copies and fills block the caller */
+    WEIR_CAP_ASYNC_HOST_FN = 1 << 3,     /* without it, a launch blocks and runs the function on the caller's thread */
+    WEIR_CAP_CROSS_DEVICE_WAIT = 1 << 4, /* without it, a wait on another device's work blocks the caller */
+    WEIR_CAP_ABORT = 1 << 5              /* without it, aborted work runs to its end */
+};
+
+enum { WEIR_DEVICE_LAZY = 1 << 0 }; /* bind the vendor's context only if the device is already in use */
+
+typedef struct {
+    size_t struct_size;
+    char name[64];
+    uint64_t capabilities;
+    int32_t index;
+    weir_status_t health; /* as last known: OK, ABORTED (stopped), DEVICE_FAULT or DEVICE_LOST */
+} weir_device_info_t;
+
+/* [local] The number of devices, at least 1. */
+WEIR_API weir_status_t weir_device_count(weir_runtime_t runtime, int *out);
+
+/* [local] A device, by the vendor's numbering; its handle lives until close. INVALID_ARGUMENT if out of range. */
+WEIR_API weir_status_t weir_device_get(weir_runtime_t runtime, int index, weir_device_t *out);
+
+/* [local] Describes the device. */
+WEIR_API weir_status_t weir_device_info(weir_device_t device, weir_device_info_t *out);
+
+/* [waits] Waits for the work now on every stream that Weir made, then carries out the deferred frees that are due.
+ * Gives the first fault that it finds without waiting for the other streams, or TIMEOUT. */
+WEIR_API weir_status_t weir_device_synchronize(weir_device_t device, uint64_t timeout);
+
+/* [driver] This thread's last choice, else the device that the vendor has bound to it, else device 0.
+ * It is [local] on a thread that has chosen. */
+WEIR_API weir_status_t weir_current_device(weir_runtime_t runtime, weir_device_t *out);
+
+/* [driver] Chooses this thread's device, and leaves the vendor's context bound so that the caller can launch kernels.
+ * No other call leaves one bound. `flags` is 0 or WEIR_DEVICE_LAZY. */
+WEIR_API weir_status_t weir_set_current_device(weir_device_t device, uint32_t flags);
+
+/* ---- Stream pool ---- */
+
+typedef enum { WEIR_PRIORITY_NORMAL = 0, WEIR_PRIORITY_HIGH = 1 } weir_priority_t;
+
+/* Rather than wait, take a stream that still runs its last holder's work, and inherit that work and its faults. */
+enum { WEIR_ACQUIRE_ALLOW_DRAINING = 1 << 0 };
+
+typedef struct {
+    size_t struct_size;
+    const char *name; /* for messages and stream info; cut to 63 bytes, between characters */
+    weir_priority_t priority;
+    uint32_t flags;
+} weir_acquire_options_t;
+
+typedef struct {
+    size_t struct_size;
+    uint32_t capacity;
+    uint32_t idle;     /* healthy, empty and free to take */
+    uint32_t held;     /* leased, or current on some thread */
+    uint32_t draining; /* let go with work pending; idle + held + draining <= capacity */
+} weir_pool_info_t;
+
+/* [waits] Leases a stream that nobody else holds, under a new handle. The caller must release it. `options` is
+ * optional. Takes an idle slot of that priority, else makes one, else remakes an idle one of the other priority, else
+ * takes a draining one if allowed (it keeps its priority), else waits.
+ * Fails with EXHAUSTED at the timeout, naming the holders, or with the device's fault. */
+WEIR_API weir_status_t weir_stream_acquire(weir_device_t device, const weir_acquire_options_t *options,
+                                           uint64_t timeout, weir_stream_t *out);
+
+/* [local] Ends a lease or an import; pending work goes on. The handle lives while it is current on some thread or a
+ * guard will restore it. A second release gives STALE_HANDLE. Does nothing to default, secondary and shared streams.
+ * Outside a host function it may record an event on an imported stream, to follow the work left there. */
+WEIR_API weir_status_t weir_stream_release(weir_stream_t stream);
+
+/* [local] The next of the device's shared streams, in rotation: for callers that never give a stream back. It is
+ * never a pooled one, and its handle lives until close. */
+WEIR_API weir_status_t weir_stream_shared(weir_device_t device, weir_priority_t priority, weir_stream_t *out);
+
+/* [driver] Wraps a native stream of this device, NULL included. It stays the caller's: Weir never destroys, pools or
+ * rebuilds it, and touches it only for calls that name it. Flush any queue of your own before such a call. Keep the
+ * native stream alive as long as the handle, and release the handle when done. */
+WEIR_API weir_status_t weir_stream_import(weir_device_t device, void *native, weir_stream_t *out);
+
+/* [local] The device's two standing streams. Neither is ordered with any other; their handles live until close. */
+WEIR_API weir_status_t weir_default_stream(weir_device_t device, weir_stream_t *out);
+WEIR_API weir_status_t weir_secondary_stream(weir_device_t device, weir_stream_t *out);
+
+/* [driver] Brings the pool's flags up to date, and counts them. Like acquire, it replaces released streams that
+ * have faulted, giving their dropped work up to 20 ms, once, to stop. */
+WEIR_API weir_status_t weir_pool_info(weir_device_t device, weir_pool_info_t *out);
+
+/* ---- Current stream ---- */
+
+/* clang-format off */
+typedef struct { uint64_t opaque[4]; } weir_guard_t;
+/* clang-format on */
+
+/* [local] This thread's current stream on the device: at first the default stream. Takes no lock. */
+WEIR_API weir_status_t weir_current_stream(weir_device_t device, weir_stream_t *out);
+
+/* [local] Makes the stream current for this thread on its device, which holds it until the thread switches away or
+ * exits. Adds no ordering and leaves the current device alone. `out_previous` is optional; the handle that it gets is
+ * already stale if that stream was released and held by nothing else. */
+WEIR_API weir_status_t weir_set_current_stream(weir_stream_t stream, weir_stream_t *out_previous);
+
+/* [local] Makes the stream current until weir_guard_exit, and holds the stream that it will restore. */
+WEIR_API weir_status_t weir_guard_enter(weir_guard_t *guard, weir_stream_t stream);
+
+/* [local] Restores the stream that was current at entry. INVALID_ARGUMENT unless this is the thread's innermost
+ * guard. If the runtime has closed meanwhile, it ends the guard and gives STALE_HANDLE. */
+WEIR_API weir_status_t weir_guard_exit(weir_guard_t *guard);
+
+/* ---- Streams ---- */
+
+typedef enum {
+    WEIR_STREAM_DEFAULT = 0,
+    WEIR_STREAM_SECONDARY = 1,
+    WEIR_STREAM_POOLED = 2,
+    WEIR_STREAM_SHARED = 3,
+    WEIR_STREAM_IMPORTED = 4
+} weir_stream_kind_t;
+
+typedef struct {
+    size_t struct_size;
+    char name[64];
+    char work[64];            /* name of the oldest work not known to be done, or "" */
+    weir_stream_t stream;     /* its latest handle, which is stale for a pool slot that nobody holds */
+    weir_stream_t waiting_on; /* none, unless it is behind another stream's recording */
+    weir_device_t device;
+    uint64_t generation; /* grows when the native stream is replaced */
+    uint64_t submitted;  /* launches, submits, copies and fills that Weir accepted */
+    uint64_t completed;  /* those last known to be done, or dropped by a recovery */
+    weir_stream_kind_t kind;
+    weir_priority_t priority;
+    weir_status_t health; /* OK or the first fault, as last known */
+    int32_t vendor_code;  /* of that fault */
+} weir_stream_info_t;
+
+enum { WEIR_ACCESS_READ = 1 << 0, WEIR_ACCESS_WRITE = 1 << 1 };
+
+typedef struct {
+    const void *address;
+    size_t size;
+    uint64_t flags;
+} weir_access_t;
+
+/* Describes one piece of work. Read during the call only. */
+typedef struct {
+    size_t struct_size;
+    const char *name;              /* cut to 63 bytes, between characters */
+    const weir_access_t *accesses; /* the memory that it reads and writes; checked, and adds no ordering */
+    size_t access_count;
+    /* Runs once, with the function's argument, in place of an accepted host function that will never run. It runs on
+     * a thread of Weir's soon after the fault is known, and at the latest inside the stream's recovery or close. */
+    void (*dropped)(void *arg);
+} weir_work_t;
+
+/* Runs in stream order and must not call the vendor. Non-zero faults the stream, and becomes its vendor code. */
+typedef int (*weir_host_fn)(void *arg);
+
+/* Runs at once and enqueues vendor work on `native`, which it must not keep. Returns the vendor's code. */
+typedef int (*weir_submit_fn)(void *native, void *arg);
+
+typedef void (*weir_visit_fn)(const weir_stream_info_t *info, void *arg);
+
+/* [local] Describes the stream, from what Weir last knew. */
+WEIR_API weir_status_t weir_stream_info(weir_stream_t stream, weir_stream_info_t *out);
+
+/* [local] Calls `fn` on this thread for each stream of the device, idle pool slots included. It may make any call. */
+WEIR_API weir_status_t weir_device_visit_streams(weir_device_t device, weir_visit_fn fn, void *arg);
+
+/* [enqueues] The vendor's stream, made now if need be. Work put on it keeps its order with Weir's. The pointer is
+ * good until release, recovery or close; prefer weir_stream_submit where another thread may recover.
+ * It is [local] once the native stream exists. */
+WEIR_API weir_status_t weir_stream_native(weir_stream_t stream, void **out);
+
+/* [enqueues] Runs `fn` on this thread, with the device bound and recovery held off, and maps its code to a status.
+ * `fn` may make any call but recover and close. `work` is optional. On a faulted stream, gives the fault instead. */
+WEIR_API weir_status_t weir_stream_submit(weir_stream_t stream, weir_submit_fn fn, void *arg, const weir_work_t *work);
+
+/* [enqueues] Queues a host function. `work` is optional. After WEIR_OK exactly one of `fn` and `work->dropped` runs,
+ * once; after a failure, such as the stream's fault, neither does. */
+WEIR_API weir_status_t weir_stream_launch(weir_stream_t stream, weir_host_fn fn, void *arg, const weir_work_t *work);
+
+/* [driver] OK if all work on the stream is done, NOT_READY, or the stream's fault. Where the vendor has no query, a
+ * helper thread asks in its place: the answer may lag, and the call gives it up to 5 ms. */
+WEIR_API weir_status_t weir_stream_query(weir_stream_t stream);
+
+/* [waits] Waits for the work now on the stream. Gives OK, TIMEOUT or the stream's fault. */
+WEIR_API weir_status_t weir_stream_synchronize(weir_stream_t stream, uint64_t timeout);
+
+/* [enqueues] Holds the stream's later work until the event's present recording is done. The event may belong to any
+ * device. If that recording fails, or has failed, the call still succeeds and the stream fails: with ABORTED after
+ * ABORTED, else with STREAM_FAULT. Gives the fault of a stream that had one before. */
+WEIR_API weir_status_t weir_stream_wait_event(weir_stream_t stream, weir_event_t event);
+
+/* [enqueues] Records an event on `other` and makes `stream` wait for it, as above. Can give EXHAUSTED like a record. */
+WEIR_API weir_status_t weir_stream_wait_stream(weir_stream_t stream, weir_stream_t other);
+
+/* ---- Events ---- */
+
+enum { WEIR_EVENT_TIMING = 1 << 0 }; /* for weir_event_elapsed; it keeps one native event while it has a recording */
+
+/* [local] Makes an event, which counts as complete until it is recorded. The caller must destroy it. */
+WEIR_API weir_status_t weir_event_create(weir_device_t device, uint32_t flags, weir_event_t *out);
+
+/* [local] Ends the handle. Its recordings, and the waits and notifications on them, go on. */
+WEIR_API weir_status_t weir_event_destroy(weir_event_t event);
+
+/* [enqueues] Makes a new recording of the work now on the stream. Earlier waits stay bound to their own recording.
+ * On a faulted stream it gives the fault and still makes a failed recording, so that no waiter runs on unchecked.
+ * Fails with INVALID_ARGUMENT for another device's stream, and with EXHAUSTED when every native event is in use. */
+WEIR_API weir_status_t weir_event_record(weir_event_t event, weir_stream_t stream);
+
+/* [driver] OK, NOT_READY or the fault of the present recording, whose outcome is final.
+ * It is [local] once the outcome is known, and takes no lock if that is OK. */
+WEIR_API weir_status_t weir_event_query(weir_event_t event);
+
+/* [waits] Waits for the present recording. Gives OK, TIMEOUT or its fault. It is [local] once the outcome is known. */
+WEIR_API weir_status_t weir_event_synchronize(weir_event_t event, uint64_t timeout);
+
+/* [driver] The device's time from one recording to the other, negative if `end` came first. Gives NOT_READY until both
+ * are done, or the fault of either. Fails with UNSUPPORTED without WEIR_CAP_TIMING, and with INVALID_ARGUMENT unless
+ * both are recorded timing events of one device. */
+WEIR_API weir_status_t weir_event_elapsed(weir_event_t start, weir_event_t end, int64_t *out_ns);
+
+/* ---- Recovery ---- */
+
+enum {
+    WEIR_RECOVER_FORCE = 1 << 0,       /* drop healthy work that is still pending at the deadline */
+    WEIR_RECOVER_WHOLE_DEVICE = 1 << 1 /* may use the vendor's device-wide abort, which hits the host's streams too */
+};
+
+typedef struct {
+    size_t struct_size;
+    const char *reason;  /* goes to the log */
+    const char *options; /* backend keys for the new streams: "acl.failure_mode=continue" */
+    uint64_t flags;
+} weir_recover_options_t;
+
+/* [driver] Fails the stream and its pending recordings with ABORTED until recovery, wakes their waiters and, with
+ * WEIR_CAP_ABORT, stops its work. A running host function is never interrupted. If the driver's abort fails, the call
+ * gives that error and the stream is aborted all the same. */
+WEIR_API weir_status_t weir_stream_abort(weir_stream_t stream);
+
+/* [driver] Aborts every stream that Weir made, and makes the device refuse work until weir_device_recover. Work on
+ * imported streams goes on unless `flags` is WEIR_RECOVER_WHOLE_DEVICE. Fails like weir_stream_abort. */
+WEIR_API weir_status_t weir_device_stop(weir_device_t device, uint32_t flags);
+
+/* [waits] Drains the stream's healthy work, drops what is behind a fault, and replaces the native stream. The handle,
+ * name, priority and memory stay. After WEIR_OK the stream works, and its old work no longer runs. `options` is
+ * optional; WHOLE_DEVICE has no effect here. An imported stream is probed instead, and cleared if it is healthy.
+ * Gives TIMEOUT while healthy work is pending (unless FORCE), or work that cannot be stopped still runs; dropped work
+ * gets at least 100 ms to stop. Gives the device's own fault if it has one, and WOULD_DEADLOCK in a submit function.
+ * After any failure the stream works or reports an error, and another call finishes the job. */
+WEIR_API weir_status_t weir_stream_recover(weir_stream_t stream, const weir_recover_options_t *options,
+                                           uint64_t timeout);
+
+/* [waits] Does the same for every stream that Weir made on the device, and mends the device. A lease that faulted or
+ * lost work keeps its fault until its holder releases it or passes it to weir_stream_recover.
+ * Gives DEVICE_LOST for what cannot be mended. */
+WEIR_API weir_status_t weir_device_recover(weir_device_t device, const weir_recover_options_t *options,
+                                           uint64_t timeout);
+
+/* ---- Memory ---- */
+
+typedef enum { WEIR_MEMORY_DEVICE = 0, WEIR_MEMORY_PINNED_HOST = 1 } weir_memory_t;
+typedef enum { WEIR_COPY_TO_DEVICE = 0, WEIR_COPY_TO_HOST = 1, WEIR_COPY_ON_DEVICE = 2 } weir_copy_t;
+
+/* [driver] The device's free and total bytes. UNSUPPORTED where the vendor cannot tell, or cannot without activating
+ * a device that is not yet in use. */
+WEIR_API weir_status_t weir_memory_info(weir_device_t device, uint64_t *out_free, uint64_t *out_total);
+
+/* [driver] Allocates uninitialised memory, 64-byte aligned, after carrying out the deferred frees that are due. It is
+ * the caller's until freed or until close. A size of 0 gives NULL. Fails with OUT_OF_MEMORY. */
+WEIR_API weir_status_t weir_memory_alloc(weir_device_t device, weir_memory_t kind, size_t size, void **out);
+
+/* [driver] Frees at once, without synchronizing. NULL does nothing. INVALID_ARGUMENT unless the pointer came from
+ * weir_memory_alloc on this device and has not been freed. */
+WEIR_API weir_status_t weir_memory_free(weir_device_t device, void *pointer);
+
+/* [local] Takes the memory, and frees it once the work now on those streams can no longer touch it: after a fault,
+ * that means after recovery. A stream that has been released stands for its remaining work. The free happens in a
+ * later alloc, device synchronize, recovery or close. Fails like weir_memory_free. Outside a host function it may
+ * record an event on a stream whose native handle the caller has. */
+WEIR_API weir_status_t weir_memory_free_after(weir_device_t device, void *pointer, const weir_stream_t *streams,
+                                              size_t count);
+
+/* [enqueues] Copies in stream order. Takes any host memory, and device memory from elsewhere. A source that Weir did
+ * not pin has been read when the call returns; pinned sources and all destinations must stay valid until completion.
+ * It blocks where the driver cannot queue the copy, or 256 MiB of unpinned data are already in flight.
+ * Fails with INVALID_ARGUMENT for ranges that overlap, overrun an allocation of Weir's or are on the wrong side. */
+WEIR_API weir_status_t weir_stream_copy(weir_stream_t stream, void *dst, const void *src, size_t size,
+                                        weir_copy_t direction);
+
+/* [enqueues] Sets device memory to one byte value, in stream order. Fails like weir_stream_copy. */
+WEIR_API weir_status_t weir_stream_fill(weir_stream_t stream, void *dst, uint8_t value, size_t size);
+
+/* ---- Completion for event loops ---- */
+
+/* Gets OK, the work's fault, or the driver's error if Weir could not find out; weir_last_error() describes it.
+ * It may make any call. */
+typedef void (*weir_notify_fn)(weir_status_t status, void *arg);
+
+/* [local] Makes a queue of notifications with a descriptor to poll. The caller must destroy it. */
+WEIR_API weir_status_t weir_notifier_create(weir_runtime_t runtime, weir_notifier_t *out);
+
+/* [local] Runs every notification not yet dispatched with ABORTED, on this thread, and closes the descriptor. */
+WEIR_API weir_status_t weir_notifier_destroy(weir_notifier_t notifier);
+
+/* [local] A descriptor that is readable while any notification is due. It is Weir's: only poll it, and stop before
+ * destroy or close. */
+WEIR_API weir_status_t weir_notifier_fd(weir_notifier_t notifier, int *out);
+
+/* [local] Runs the notifications that are due now, on this thread, each stream's in order. `out_count` is optional. */
+WEIR_API weir_status_t weir_notifier_dispatch(weir_notifier_t notifier, size_t *out_count);
+
+/* [local] Asks for `fn` to run once the event's present recording is done or has failed. After WEIR_OK it runs exactly
+ * once, in dispatch, destroy or close; after a failure, never. */
+WEIR_API weir_status_t weir_event_notify(weir_event_t event, weir_notifier_t notifier, weir_notify_fn fn, void *arg);
+
+/* [local] The same for the work now on the stream; on a faulted stream it succeeds, and `fn` gets the fault. Outside a
+ * host function it may record an event on a stream whose native handle the caller has. */
+WEIR_API weir_status_t weir_stream_notify(weir_stream_t stream, weir_notifier_t notifier, weir_notify_fn fn, void *arg);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,100 @@
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+# An object library, so that the unit tests can reach what libweir hides.
+add_library(weir_objects OBJECT
+  base/arguments.c
+  base/error.c
+  base/handle.c
+  base/helpers.c
+  base/library.c
+  base/log.c
+  base/options.c
+  base/ranges.c
+  base/text.c
+  base/thread.c
+  base/waiting.c
+  core/close.c
+  core/copy.c
+  core/current.c
+  core/device.c
+  core/driver.c
+  core/enqueue.c
+  core/entry.c
+  core/event.c
+  core/fault.c
+  core/lease.c
+  core/memory.c
+  core/native_event.c
+  core/notifier.c
+  core/observe.c
+  core/open.c
+  core/pool.c
+  core/pool_flags.c
+  core/probe.c
+  core/progress.c
+  core/queue.c
+  core/rebuild.c
+  core/recording.c
+  core/recovery.c
+  core/runtime.c
+  core/selection.c
+  core/staging.c
+  core/stream.c
+  core/stream_sources.c
+  core/stream_status.c
+  core/strike.c
+  core/work.c
+  backends/builtin.c
+  backends/sim/machine.c
+  backends/sim/memory.c
+  backends/sim/scheduler.c
+  backends/sim/session.c
+  backends/sim/signal.c
+  backends/sim/stream.c
+  backends/sim/table.c
+  sim/controls.c
+  uv/attachment.c)
+target_include_directories(weir_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(weir_objects PUBLIC weir::libuv Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(weir_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+if(WEIR_STATIC OR (weir_top_level AND NOT BUILD_SHARED_LIBS))
+  set(weir_linkage STATIC)
+  set(weir_pc_static_libraries "-luv -pthread -ldl")
+else()
+  set(weir_linkage SHARED)
+  set(weir_pc_static_libraries "")
+endif()
+
+add_library(weir ${weir_linkage} $<TARGET_OBJECTS:weir_objects>)
+add_library(weir::weir ALIAS weir)
+target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(weir PRIVATE weir::libuv Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+if(weir_linkage STREQUAL SHARED)
+  # nodelete: threads that exit after a dlclose still run Weir's destructor, and unloading libuv can harm a host's copy.
+  target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map
+                                   LINKER:-z,nodelete)
+endif()
+
+set(weir_cmake_dir ${CMAKE_INSTALL_LIBDIR}/cmake/weir)
+install(TARGETS weir EXPORT weir-targets)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weir TYPE INCLUDE)
+install(EXPORT weir-targets NAMESPACE weir:: DESTINATION ${weir_cmake_dir})
+configure_package_config_file(package/weir-config.cmake.in weir-config.cmake INSTALL_DESTINATION ${weir_cmake_dir})
+write_basic_package_version_file(weir-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weir-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/weir-config-version.cmake
+              package/weir-libuv.cmake DESTINATION ${weir_cmake_dir})
+
+# Relative to the file itself, so that `cmake --install --prefix` and moving the tree both work.
+file(RELATIVE_PATH weir_pc_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+string(REGEX REPLACE "/$" "" weir_pc_prefix "${weir_pc_prefix}")
+foreach(kind IN ITEMS libdir includedir)
+  string(TOUPPER ${kind} variable)
+  file(RELATIVE_PATH relative ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_${variable}})
+  set(weir_pc_${kind} "\${prefix}/${relative}")
+endforeach()
+configure_file(package/weir.pc.in weir.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weir.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

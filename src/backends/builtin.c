@@ -1,0 +1,32 @@
+#include "backends/builtin.h"
+
+#include "backends/sim/table.h"
+
+static weir_status_t open_unbuilt(const weir_backend_host_t *host, weir_backend_t *table,
+                                  weir_backend_instance_t *out) {
+    (void)table;
+    (void)out;
+    return host->fail(WEIR_ERROR_UNAVAILABLE, 0, "this version of Weir does not have that backend");
+}
+
+static const char *const vendor_keys[] = {"library", NULL};
+static const char *const acl_stream_keys[] = {"failure_mode", NULL};
+
+/* A name that is kept for a backend, with the keys that portable programs pass for it. */
+#define UNBUILT(backend, its_stream_keys)                                                                              \
+    static const weir_backend_t *enter_##backend(const weir_backend_host_t *host) {                                    \
+        (void)host;                                                                                                    \
+        static const weir_backend_t table = {sizeof table, #backend, vendor_keys, its_stream_keys,                     \
+                                             .open = open_unbuilt};                                                    \
+        return &table;                                                                                                 \
+    }
+
+UNBUILT(acl, acl_stream_keys)
+UNBUILT(xpu, NULL)
+UNBUILT(cuda, NULL)
+UNBUILT(opencl, NULL)
+
+const weir__builtin_t weir__builtins[] = {
+    {"acl", enter_acl, true},        {"xpu", enter_xpu, true},        {"cuda", enter_cuda, true},
+    {"opencl", enter_opencl, false}, {"sim", weir__sim_entry, false}, {NULL, NULL, false},
+};

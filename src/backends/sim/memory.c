@@ -1,0 +1,71 @@
+#include "backends/sim/memory.h"
+
+#include <stdlib.h>
+
+enum { ALIGNMENT = 64 };
+
+#define MOST_PINNED_BYTES (UINT64_C(64) << 30)
+
+typedef struct {
+    weir__range_t range;
+    weir__sim_device_t *device;
+    weir_memory_t kind;
+} block_t;
+
+static _Atomic uint64_t *counter_of(weir__sim_device_t *device, weir_memory_t kind) {
+    return kind == WEIR_MEMORY_DEVICE ? &device->device_bytes : &device->pinned_bytes;
+}
+
+static bool add_block(weir__sim_device_t *device, weir_memory_t kind, size_t size, void **out) {
+    weir__sim_machine_t *machine = device->machine;
+    block_t *block = malloc(sizeof *block);
+    void *memory = NULL;
+    bool added = block != NULL && posix_memalign(&memory, ALIGNMENT, size) == 0;
+    if (added) {
+        *block = (block_t){{memory, size}, device, kind};
+        uv_rwlock_wrlock(&machine->memory_lock);
+        added = weir__ranges_add(&machine->memory, &block->range);
+        uv_rwlock_wrunlock(&machine->memory_lock);
+    }
+    if (!added) {
+        free(memory);
+        free(block);
+        return false;
+    }
+    *out = memory;
+    return true;
+}
+
+weir_status_t weir__sim_alloc(weir__sim_device_t *device, weir_memory_t kind, size_t size, uint64_t quota, void **out) {
+    if (size == 0) return weir__sim_misuse(device, "no bytes were asked for");
+    if (!weir__sim_charge(counter_of(device, kind), size, kind == WEIR_MEMORY_DEVICE ? quota : MOST_PINNED_BYTES)) {
+        return weir__sim_refuse(WEIR_ERROR_OUT_OF_MEMORY, "the simulated device does not have that much memory left");
+    }
+    if (add_block(device, kind, size, out)) return WEIR_OK;
+    atomic_fetch_sub(counter_of(device, kind), size);
+    return weir__sim_refuse(WEIR_ERROR_OUT_OF_MEMORY, "the host has no memory to simulate that with");
+}
+
+weir_status_t weir__sim_free(weir__sim_device_t *device, weir_memory_t kind, void *pointer) {
+    weir__sim_machine_t *machine = device->machine;
+    uv_rwlock_wrlock(&machine->memory_lock);
+    block_t *block = weir__ranges_find(&machine->memory, pointer);
+    bool valid = block != NULL && block->range.start == pointer && block->device == device && block->kind == kind;
+    if (valid) weir__ranges_remove(&machine->memory, &block->range);
+    uv_rwlock_wrunlock(&machine->memory_lock);
+    if (!valid) return weir__sim_misuse(device, "the memory to free is not an allocation of that kind and device");
+
+    atomic_fetch_sub(counter_of(device, kind), block->range.size);
+    free(pointer);
+    free(block);
+    return WEIR_OK;
+}
+
+bool weir__sim_is_pinned(weir__sim_machine_t *machine, const void *address, size_t size) {
+    uv_rwlock_rdlock(&machine->memory_lock);
+    const block_t *block = weir__ranges_find(&machine->memory, address);
+    bool pinned =
+        block != NULL && block->kind == WEIR_MEMORY_PINNED_HOST && size <= weir__range_room(&block->range, address);
+    uv_rwlock_rdunlock(&machine->memory_lock);
+    return pinned;
+}

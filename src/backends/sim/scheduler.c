@@ -1,0 +1,160 @@
+#include "backends/sim/scheduler.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/thread.h"
+
+/* If no task starts for this long while some are ready, the workers are taken to be stuck. */
+#define SUPERVISION_INTERVAL UINT64_C(500000)
+
+enum { FEWEST_WORKERS = 2, MOST_USUAL_WORKERS = 4 };
+
+struct weir__sim_worker {
+    struct weir__sim_worker *next;
+    uv_thread_t thread;
+};
+
+_Thread_local bool weir__sim_on_worker;
+
+/* Everything below but the three public functions needs the lock. */
+
+static void spin(weir__sim_scheduler_t *scheduler) {
+    scheduler->spinning++;
+    weir__unlock(&scheduler->monitor);
+    uint64_t start = uv_hrtime();
+    /* Trying the lock, since its holder is about to let go and a contended one costs both threads a system call. */
+    for (uint64_t elapsed = 0; elapsed < WEIR__SPIN_TIME; elapsed = uv_hrtime() - start) {
+        if (weir__sim_others_are_ready(scheduler) && uv_mutex_trylock(&scheduler->monitor.mutex) == 0) {
+            scheduler->spinning--;
+            return;
+        }
+        weir__relax(elapsed);
+    }
+    weir__lock(&scheduler->monitor);
+    scheduler->spinning--;
+}
+
+static void sleep_until_needed(weir__sim_scheduler_t *scheduler) {
+    scheduler->awake--;
+    scheduler->asleep++;
+    while (scheduler->wake_ups == 0 && !scheduler->stopping) weir__monitor_wait(&scheduler->monitor, WEIR_FOREVER);
+    if (scheduler->wake_ups > 0) scheduler->wake_ups--;
+}
+
+static void run_next(weir__sim_scheduler_t *scheduler) {
+    weir__sim_task_t *task = scheduler->head;
+    scheduler->head = task->next;
+    atomic_fetch_sub_explicit(&scheduler->ready, 1, memory_order_relaxed);
+    scheduler->started++;
+    weir__unlock(&scheduler->monitor);
+    task->run(task);
+    weir__lock(&scheduler->monitor);
+}
+
+static void work(void *arg) {
+    weir__sim_scheduler_t *scheduler = arg;
+    weir__sim_on_worker = true;
+    weir__lock(&scheduler->monitor);
+    while (!scheduler->stopping) {
+        if (scheduler->head == NULL && scheduler->spinning == 0) spin(scheduler);
+        if (scheduler->head != NULL) {
+            run_next(scheduler);
+        } else {
+            sleep_until_needed(scheduler);
+        }
+    }
+    weir__unlock(&scheduler->monitor);
+}
+
+static weir_status_t add_worker(weir__sim_scheduler_t *scheduler) {
+    if (scheduler->asleep > 0) {
+        scheduler->asleep--;
+        scheduler->wake_ups++;
+        uv_cond_signal(&scheduler->monitor.changed);
+    } else {
+        struct weir__sim_worker *worker = malloc(sizeof *worker);
+        weir_status_t status = worker != NULL ? weir__thread_start(&worker->thread, "weir-sim", work, scheduler)
+                                              : WEIR__NO_MEMORY("a worker");
+        if (status != WEIR_OK) {
+            free(worker);
+            return status;
+        }
+        worker->next = scheduler->workers;
+        scheduler->workers = worker;
+    }
+    scheduler->awake++;
+    return WEIR_OK;
+}
+
+static void supervise(void *arg) {
+    weir__sim_scheduler_t *scheduler = arg;
+    weir__lock(&scheduler->monitor);
+    while (!scheduler->stopping) {
+        if (!scheduler->supervised) {
+            uv_cond_wait(&scheduler->alarm, &scheduler->monitor.mutex);
+            continue;
+        }
+        uint64_t started = scheduler->started;
+        (void)uv_cond_timedwait(&scheduler->alarm, &scheduler->monitor.mutex, SUPERVISION_INTERVAL);
+        scheduler->supervised = scheduler->head != NULL;
+        bool on_its_way = scheduler->spinning > 0 || scheduler->wake_ups > 0;
+        if (scheduler->supervised && scheduler->started == started && !on_its_way) (void)add_worker(scheduler);
+    }
+    weir__unlock(&scheduler->monitor);
+}
+
+void weir__sim_schedule(weir__sim_scheduler_t *scheduler, weir__sim_task_t *task) {
+    weir__lock(&scheduler->monitor);
+    task->next = NULL;
+    *(scheduler->head != NULL ? &scheduler->tail->next : &scheduler->head) = task;
+    scheduler->tail = task;
+    bool taken = atomic_fetch_add_explicit(&scheduler->ready, 1, memory_order_relaxed) < scheduler->spinning;
+    if (!taken && scheduler->awake < scheduler->usual) taken = add_worker(scheduler) == WEIR_OK;
+    if (!taken && !scheduler->supervised) {
+        scheduler->supervised = true;
+        uv_cond_signal(&scheduler->alarm);
+    }
+    weir__unlock(&scheduler->monitor);
+}
+
+weir_status_t weir__sim_scheduler_start(weir__sim_scheduler_t *scheduler) {
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
+    scheduler->usual = cores > FEWEST_WORKERS ? weir__min((size_t)cores, MOST_USUAL_WORKERS) : FEWEST_WORKERS;
+    weir_status_t status = weir__monitor_init(&scheduler->monitor);
+    if (status != WEIR_OK) return status;
+    if (uv_cond_init(&scheduler->alarm) != 0) {
+        status = WEIR__NO_MEMORY("a condition variable");
+    } else if ((status = weir__thread_start(&scheduler->supervisor, "weir-sim-watch", supervise, scheduler)) !=
+               WEIR_OK) {
+        uv_cond_destroy(&scheduler->alarm);
+    }
+    if (status != WEIR_OK) {
+        weir__monitor_destroy(&scheduler->monitor);
+        return status;
+    }
+
+    /* With one worker from the start, work goes on even if no other can be made. */
+    weir__lock(&scheduler->monitor);
+    status = add_worker(scheduler);
+    weir__unlock(&scheduler->monitor);
+    if (status != WEIR_OK) weir__sim_scheduler_stop(scheduler);
+    return status;
+}
+
+void weir__sim_scheduler_stop(weir__sim_scheduler_t *scheduler) {
+    weir__lock(&scheduler->monitor);
+    scheduler->stopping = true;
+    weir__broadcast(&scheduler->monitor);
+    uv_cond_signal(&scheduler->alarm);
+    weir__unlock(&scheduler->monitor);
+
+    (void)uv_thread_join(&scheduler->supervisor);
+    for (struct weir__sim_worker *worker = scheduler->workers, *next; worker != NULL; worker = next) {
+        next = worker->next;
+        (void)uv_thread_join(&worker->thread);
+        free(worker);
+    }
+    uv_cond_destroy(&scheduler->alarm);
+    weir__monitor_destroy(&scheduler->monitor);
+}

@@ -1,0 +1,56 @@
+/* How a failure gets its words.
+ *
+ * The place that fails sets the thread's *cause*, its callers add what they know, and the public call turns it into
+ * weir_last_error() with weir__finish. A failure that is handled on the way never reaches the user's last error. */
+#ifndef WEIR_BASE_ERROR_H
+#define WEIR_BASE_ERROR_H
+
+#include <stdarg.h>
+#include <weir/backend.h>
+
+enum { WEIR__MESSAGE_SIZE = 2048 };
+
+typedef struct {
+    int vendor_code;
+    char text[WEIR__MESSAGE_SIZE];
+} weir__cause_t;
+
+/* This thread's cause. Copy it out and back around clean-up that may fail in turn. */
+weir__cause_t *weir__cause(void);
+
+void weir__cause_set(int vendor_code, const char *format, ...) WEIR_PRINTF(2);
+void weir__cause_set_list(int vendor_code, const char *format, va_list arguments);
+void weir__cause_prefix(const char *format, ...) WEIR_PRINTF(1); /* adds "<text>: " in front */
+void weir__cause_append(const char *format, ...) WEIR_PRINTF(1);
+
+/* Sets the cause and yields `status`. A macro, so that analysers see the result. */
+#define WEIR__FAIL(status, ...) (weir__cause_set(0, __VA_ARGS__), (status))
+#define WEIR__INVALID(...) WEIR__FAIL(WEIR_ERROR_INVALID_ARGUMENT, __VA_ARGS__)
+#define WEIR__NO_MEMORY(what) WEIR__FAIL(WEIR_ERROR_OUT_OF_MEMORY, "no host memory for %s", what)
+
+void weir__error_publish(const char *call);
+void weir__error_clear(void);
+
+static inline bool weir__is_error(weir_status_t status) {
+    return status != WEIR_OK && status != WEIR_NOT_READY;
+}
+
+static inline bool weir__is_fault(weir_status_t status) {
+    return status >= WEIR_ERROR_STREAM_FAULT && status <= WEIR_ERROR_ABORTED;
+}
+
+/* Ends a public call. */
+static inline weir_status_t weir__finish(const char *call, weir_status_t status) {
+    if (weir__is_error(status)) weir__error_publish(call);
+    return status;
+}
+
+#define WEIR__FINISH(status) weir__finish(__func__, status)
+
+/* Ends a public call at once if a pointer argument is NULL. */
+#define WEIR__REQUIRE(pointer)                                                                                         \
+    do {                                                                                                               \
+        if ((pointer) == NULL) return WEIR__FINISH(WEIR__INVALID("`%s` is NULL", #pointer));                           \
+    } while (0)
+
+#endif

@@ -1,0 +1,128 @@
+/* Handles: kind, generation and index in one word, over slots whose memory is never given back.
+ *
+ * An object that has a handle starts with a slot. *Pinning* the handle keeps the object; *retiring* it makes the handle
+ * stale at once, and the object is finalised when its last pin goes. Nothing here takes a lock. Since slots outlive
+ * their objects, a reader may also peek: load atomic fields without a pin, then check that the handle is still live. */
+#ifndef WEIR_BASE_HANDLE_H
+#define WEIR_BASE_HANDLE_H
+
+#include <stdatomic.h>
+#include <weir/weir.h>
+
+typedef enum {
+    WEIR__HANDLE_RUNTIME = 1,
+    WEIR__HANDLE_DEVICE,
+    WEIR__HANDLE_STREAM,
+    WEIR__HANDLE_EVENT,
+    WEIR__HANDLE_NOTIFIER,
+    WEIR__HANDLE_UV,
+    WEIR__HANDLE_SIM_GATE,
+    WEIR__HANDLE_SIM_STREAM,
+    WEIR__HANDLE_SIM_EVENT,
+    WEIR__HANDLE_KINDS
+} weir__handle_kind_t;
+
+enum {
+    WEIR__INDEX_BITS = 24,
+    WEIR__GENERATION_BITS = 35,
+    WEIR__PIN_BITS = 28,
+    WEIR__FIRST_CHUNK_BITS = 5, /* each chunk of slots is twice the one before */
+    WEIR__CHUNKS = WEIR__INDEX_BITS - WEIR__FIRST_CHUNK_BITS + 1
+};
+
+typedef struct weir__table weir__table_t;
+
+typedef struct {
+    /* generation | live | pins. Publishing releases the object to those who pin or peek; unpinning releases it to the
+     * finaliser. Sequentially consistent, so that "publish, then see if closed" meets "close, then sweep". */
+    _Atomic uint64_t state;
+    _Atomic uint32_t next_free; /* index + 1; ordered by the table's free_head */
+    uint32_t index;
+    weir__table_t *table;
+    const void *owner; /* what weir__table_visit selects by */
+} weir__slot_t;
+
+struct weir__table {
+    weir__handle_kind_t kind;
+    const char *noun;
+    size_t object_size;
+    void (*finalize)(void *object);
+    _Atomic(char *) chunks[WEIR__CHUNKS]; /* set once, released to look-ups */
+    uint32_t inherited;                   /* slots below this came through a fork; written only in the fresh child */
+    _Atomic uint32_t used;
+    _Alignas(64) _Atomic uint64_t free_head; /* change count | index + 1; a push releases the slot to the next pop */
+};
+
+#define WEIR__TABLE(handle_kind, what, type, finalizer)                                                                \
+    { .kind = (handle_kind), .noun = (what), .object_size = sizeof(type), .finalize = (finalizer) }
+
+/* An unpublished object, with whatever its last user left in it, or NULL with the cause set. */
+void *weir__slot_take(weir__table_t *table, const void *owner);
+
+/* Gives back an object that was never published, without finalising it. */
+void weir__slot_give_back(weir__slot_t *slot);
+
+/* The handle that a taken or pinned object has, or will have. */
+uint64_t weir__slot_id(const weir__slot_t *slot);
+
+/* Makes the handle live, and leaves the object pinned once for the caller. */
+void weir__slot_publish(weir__slot_t *slot);
+
+/* Makes the handle of a pinned object stale. True for the one caller that did it. */
+bool weir__slot_retire(weir__slot_t *slot);
+
+void weir__slot_retain(weir__slot_t *slot); /* one more pin on a pinned object */
+void weir__slot_unpin(weir__slot_t *slot);
+
+/* The pinned object, or NULL; weir__handle_refuse then says why. */
+void *weir__handle_pin(weir__table_t *table, uint64_t id);
+
+/* Sets the cause for a handle that is not live. Gives STALE_HANDLE or FORKED. */
+weir_status_t weir__handle_refuse(weir__table_t *table, uint64_t id);
+
+/* Whether this process once issued the handle. */
+bool weir__handle_was_issued(weir__table_t *table, uint64_t id);
+
+/* Calls `visit` on each live object of that owner, pinned. */
+void weir__table_visit(weir__table_t *table, const void *owner, void (*visit)(void *object, void *arg), void *arg);
+
+static inline uint32_t weir__handle_index(uint64_t id) {
+    return (uint32_t)(id & ((1U << WEIR__INDEX_BITS) - 1));
+}
+
+static inline uint64_t weir__handle_generation(uint64_t id) {
+    return (id >> WEIR__INDEX_BITS) & ((UINT64_C(1) << WEIR__GENERATION_BITS) - 1);
+}
+
+static inline unsigned weir__chunk_of(uint32_t index) {
+    return 31U - (unsigned)__builtin_clz((index >> WEIR__FIRST_CHUNK_BITS) + 1);
+}
+
+static inline weir__slot_t *weir__slot_at(weir__table_t *table, uint32_t index) {
+    unsigned chunk = weir__chunk_of(index);
+    char *slots = atomic_load_explicit(&table->chunks[chunk], memory_order_acquire);
+    size_t first = (((size_t)1 << chunk) - 1) << WEIR__FIRST_CHUNK_BITS;
+    return slots != NULL ? (void *)(slots + (index - first) * table->object_size) : NULL;
+}
+
+/* The slot that a handle points at, live or not, or NULL. */
+static inline weir__slot_t *weir__handle_slot(weir__table_t *table, uint64_t id) {
+    if (id >> (WEIR__INDEX_BITS + WEIR__GENERATION_BITS) != table->kind) return NULL;
+    return weir__handle_index(id) >= table->inherited ? weir__slot_at(table, weir__handle_index(id)) : NULL;
+}
+
+static inline bool weir__state_is_live(uint64_t state, uint64_t id) {
+    return state >> WEIR__PIN_BITS == (weir__handle_generation(id) << 1 | 1);
+}
+
+static inline bool weir__slot_is_live(const weir__slot_t *slot, uint64_t id) {
+    return weir__state_is_live(atomic_load(&slot->state), id);
+}
+
+/* The object of a live handle, not pinned, or NULL. */
+static inline void *weir__handle_peek(weir__table_t *table, uint64_t id) {
+    weir__slot_t *slot = weir__handle_slot(table, id);
+    return slot != NULL && weir__slot_is_live(slot, id) ? slot : NULL;
+}
+
+#endif

@@ -1,0 +1,62 @@
+#include "base/log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "base/waiting.h"
+
+static const char *const level_names[] = {"error", "warning", "info", "debug"};
+
+void weir__log_init(weir__log_t *log, weir_log_fn fn, void *arg) {
+    *log = (weir__log_t){.fn = fn, .arg = arg};
+    const char *wanted = secure_getenv("WEIR_LOG");
+    if (fn != NULL || wanted == NULL || wanted[0] == '\0') return;
+
+    char name[16];
+    weir__text_copy(name, sizeof name, wanted);
+    weir__text_lower(name);
+    for (int level = WEIR_LOG_ERROR; level <= WEIR_LOG_DEBUG; level++) {
+        if (strcmp(name, level_names[level]) == 0) log->printed_levels = level + 1;
+    }
+    if (log->printed_levels > 0) return;
+    log->printed_levels = WEIR_LOG_WARNING + 1;
+    weir__log(log, WEIR_LOG_WARNING, "WEIR_LOG=%s is not error, warning, info or debug; using warning", wanted);
+}
+
+static void call_back(weir__log_t *log, weir_log_level_t level, const char *line) {
+    if (!weir__door_enter(&log->callers)) return;
+    weir__cause_t cause = *weir__cause();
+    weir__callback_depth++;
+    log->fn(level, line, log->arg);
+    weir__callback_depth--;
+    *weir__cause() = cause;
+    weir__door_leave(&log->callers);
+}
+
+void weir__log_list(weir__log_t *log, weir_log_level_t level, const char *format, va_list arguments) {
+    if ((unsigned)level > WEIR_LOG_DEBUG || (log->fn == NULL && (int)level >= log->printed_levels)) return;
+    char message[WEIR__MESSAGE_SIZE] = "";
+    char line[WEIR__MESSAGE_SIZE];
+    weir__text_append_list(message, sizeof message, format, arguments);
+    weir__text_escape(line, sizeof line, message);
+    if (log->fn != NULL) {
+        call_back(log, level, line);
+    } else {
+        (void)fprintf(stderr, "weir: %s: %s\n", level_names[level], line);
+    }
+}
+
+void weir__log(weir__log_t *log, weir_log_level_t level, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    weir__log_list(log, level, format, arguments);
+    va_end(arguments);
+}
+
+void weir__log_end_callback(weir__log_t *log) {
+    uint64_t start = uv_hrtime();
+    while (!weir__door_shut(&log->callers)) (void)weir__pause(start, WEIR_FOREVER);
+}

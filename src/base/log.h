@@ -1,0 +1,26 @@
+/* A runtime's log: the user's callback, else stderr if WEIR_LOG asks for it, else nothing. */
+#ifndef WEIR_BASE_LOG_H
+#define WEIR_BASE_LOG_H
+
+#include <stdarg.h>
+#include <weir/backend.h>
+
+#include "base/door.h"
+
+typedef struct {
+    weir_log_fn fn;
+    void *arg;
+    int printed_levels;
+    weir__door_t callers; /* of `fn` */
+} weir__log_t;
+
+void weir__log_init(weir__log_t *log, weir_log_fn fn, void *arg);
+
+/* These run user code, so hold no lock. They keep the thread's cause. */
+void weir__log(weir__log_t *log, weir_log_level_t level, const char *format, ...) WEIR_PRINTF(3);
+void weir__log_list(weir__log_t *log, weir_log_level_t level, const char *format, va_list arguments);
+
+/* Returns once the user's callback is not running, and never will again. */
+void weir__log_end_callback(weir__log_t *log);
+
+#endif

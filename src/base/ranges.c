@@ -1,0 +1,33 @@
+#include "base/ranges.h"
+
+#include <search.h>
+#include <stdint.h>
+
+/* Ranges that overlap compare equal. */
+static int compare(const void *left, const void *right) {
+    const weir__range_t *a = left;
+    const weir__range_t *b = right;
+    uintptr_t a_start = (uintptr_t)a->start;
+    uintptr_t b_start = (uintptr_t)b->start;
+    if (a_start < b_start) return b_start - a_start >= a->size ? -1 : 0;
+    return a_start - b_start >= b->size ? 1 : 0;
+}
+
+bool weir__ranges_add(weir__ranges_t *ranges, weir__range_t *range) {
+    void *const *node = tsearch(range, &ranges->root, compare);
+    return node != NULL && *node == range;
+}
+
+void weir__ranges_remove(weir__ranges_t *ranges, weir__range_t *range) {
+    (void)tdelete(range, &ranges->root, compare);
+}
+
+void *weir__ranges_find(const weir__ranges_t *ranges, const void *address) {
+    weir__range_t key = {(void *)address, 1};
+    void *const *node = tfind(&key, &ranges->root, compare);
+    return node != NULL ? *node : NULL;
+}
+
+void *weir__ranges_any(const weir__ranges_t *ranges) {
+    return ranges->root != NULL ? *(void *const *)ranges->root : NULL;
+}

@@ -1,0 +1,22 @@
+/* Bounded strings that stay well-formed. */
+#ifndef WEIR_BASE_TEXT_H
+#define WEIR_BASE_TEXT_H
+
+#include <stdarg.h>
+#include <weir/backend.h>
+
+/* These cut text that does not fit between UTF-8 characters, and always terminate it. */
+void weir__text_copy(char *buffer, size_t size, const char *text);
+void weir__text_append(char *buffer, size_t size, const char *format, ...) WEIR_PRINTF(3);
+void weir__text_append_list(char *buffer, size_t size, const char *format, va_list arguments);
+
+/* Copies text as one line that is safe on a terminal: control characters and broken UTF-8 become \xNN. */
+void weir__text_escape(char *buffer, size_t size, const char *text);
+
+/* Cuts the next field off `*rest` in place and trims its spaces. Returns NULL when there is none left. */
+char *weir__text_next_field(char **rest, char separator);
+
+/* Lowers ASCII letters in place, whatever the locale. */
+void weir__text_lower(char *text);
+
+#endif

@@ -1,0 +1,75 @@
+#include "base/waiting.h"
+
+#include <sched.h>
+#include <time.h>
+
+#include "base/error.h"
+
+#define PAUSING_TIME UINT64_C(4000)
+#define SHORTEST_SLEEP UINT64_C(20000)
+#define LONGEST_SLEEP WEIR_MS(4)
+
+/* uv_cond_timedwait adds the present time without checking for overflow. */
+#define LONGEST_TIMED_WAIT WEIR_MS(3600 * 1000)
+
+uint64_t weir__deadline(uint64_t timeout) {
+    if (timeout == WEIR_FOREVER) return WEIR_FOREVER;
+    uint64_t now = uv_hrtime();
+    return timeout < WEIR_FOREVER - now ? now + timeout : WEIR_FOREVER;
+}
+
+uint64_t weir__remaining(uint64_t deadline) {
+    if (deadline == WEIR_FOREVER) return WEIR_FOREVER;
+    uint64_t now = uv_hrtime();
+    return deadline > now ? deadline - now : 0;
+}
+
+weir_status_t weir__mutex_init(uv_mutex_t *mutex) {
+    return uv_mutex_init(mutex) == 0 ? WEIR_OK : WEIR__NO_MEMORY("a lock");
+}
+
+weir_status_t weir__monitor_init(weir__monitor_t *monitor) {
+    weir_status_t status = weir__mutex_init(&monitor->mutex);
+    if (status != WEIR_OK || uv_cond_init(&monitor->changed) == 0) return status;
+    uv_mutex_destroy(&monitor->mutex);
+    return WEIR__NO_MEMORY("a condition variable");
+}
+
+void weir__monitor_destroy(weir__monitor_t *monitor) {
+    uv_cond_destroy(&monitor->changed);
+    uv_mutex_destroy(&monitor->mutex);
+}
+
+void weir__monitor_wait(weir__monitor_t *monitor, uint64_t timeout) {
+    if (timeout == WEIR_FOREVER) {
+        uv_cond_wait(&monitor->changed, &monitor->mutex);
+    } else {
+        (void)uv_cond_timedwait(&monitor->changed, &monitor->mutex, weir__min(timeout, LONGEST_TIMED_WAIT));
+    }
+}
+
+void weir__relax(uint64_t elapsed) {
+    if (elapsed >= PAUSING_TIME) {
+        (void)sched_yield();
+        return;
+    }
+    for (int i = 0; i < 4; i++) {
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#elif defined(__aarch64__)
+        __asm__ volatile("yield");
+#endif
+    }
+}
+
+uint64_t weir__poll_interval(uint64_t elapsed) {
+    return weir__min(weir__max(elapsed / 8, SHORTEST_SLEEP), LONGEST_SLEEP);
+}
+
+bool weir__pause(uint64_t start, uint64_t deadline) {
+    uint64_t now = uv_hrtime();
+    if (now >= deadline) return false;
+    struct timespec interval = {.tv_nsec = (long)weir__min(weir__poll_interval(now - start), deadline - now)};
+    (void)nanosleep(&interval, NULL);
+    return true;
+}

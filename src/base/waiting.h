@@ -1,0 +1,57 @@
+/* Deadlines, monitors and the pace of polling. Times are nanoseconds on the monotonic clock. */
+#ifndef WEIR_BASE_WAITING_H
+#define WEIR_BASE_WAITING_H
+
+#include <uv.h>
+#include <weir/weir.h>
+
+static inline uint64_t weir__min(uint64_t a, uint64_t b) {
+    return a < b ? a : b;
+}
+
+static inline uint64_t weir__max(uint64_t a, uint64_t b) {
+    return a > b ? a : b;
+}
+
+uint64_t weir__deadline(uint64_t timeout);   /* saturates at WEIR_FOREVER */
+uint64_t weir__remaining(uint64_t deadline); /* 0 once it has passed */
+
+/* A mutex with one condition, which is broadcast on any change that somebody may wait for. */
+typedef struct {
+    uv_mutex_t mutex;
+    uv_cond_t changed;
+} weir__monitor_t;
+
+weir_status_t weir__mutex_init(uv_mutex_t *mutex);
+weir_status_t weir__monitor_init(weir__monitor_t *monitor);
+void weir__monitor_destroy(weir__monitor_t *monitor);
+
+/* Sleeps, with the lock let go, until a broadcast or the timeout. May wake early. */
+void weir__monitor_wait(weir__monitor_t *monitor, uint64_t timeout);
+
+static inline void weir__lock(weir__monitor_t *monitor) {
+    uv_mutex_lock(&monitor->mutex);
+}
+
+static inline void weir__unlock(weir__monitor_t *monitor) {
+    uv_mutex_unlock(&monitor->mutex);
+}
+
+static inline void weir__broadcast(weir__monitor_t *monitor) {
+    uv_cond_broadcast(&monitor->changed);
+}
+
+/* How long a thread spins before it sleeps, where it may choose. */
+#define WEIR__SPIN_TIME UINT64_C(50000)
+
+/* One round of a spin that began `elapsed` ago: a pause at first, and then the core is offered to others. */
+void weir__relax(uint64_t elapsed);
+
+/* How long to sleep between polls of something that has taken `elapsed` so far. It is a fraction of that, so the delay
+ * stays small beside the wait, and a long wait costs next to nothing. */
+uint64_t weir__poll_interval(uint64_t elapsed);
+
+/* Sleeps for one such interval of a wait that began at `start`. False, at once, if the deadline has passed. */
+bool weir__pause(uint64_t start, uint64_t deadline);
+
+#endif

@@ -1,0 +1,122 @@
+/* What users can learn about devices, and the wait for a whole one. */
+#include "base/arguments.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "core/driver.h"
+#include "core/fault.h"
+#include "core/memory.h"
+#include "core/pool.h"
+#include "core/progress.h"
+#include "core/queue.h"
+#include "core/runtime.h"
+
+/* How often a wait for one stream looks whether another has faulted. */
+#define FAULT_WATCH_INTERVAL WEIR_MS(20)
+
+weir_status_t weir_device_count(weir_runtime_t runtime, int *out) {
+    WEIR__REQUIRE(out);
+    WEIR__PIN_RUNTIME(pinned, runtime);
+    *out = pinned->runtime->device_count;
+    weir__unpin(pinned);
+    return WEIR_OK;
+}
+
+weir_status_t weir_device_get(weir_runtime_t runtime, int index, weir_device_t *out) {
+    WEIR__REQUIRE(out);
+    WEIR__PIN_RUNTIME(pinned, runtime);
+    int count = pinned->runtime->device_count;
+    bool exists = index >= 0 && index < count;
+    if (exists) out->id = pinned->runtime->devices[index].handle;
+    weir__unpin(pinned);
+    return WEIR__FINISH(exists ? WEIR_OK : WEIR__INVALID("no device %d; they are numbered 0 to %d", index, count - 1));
+}
+
+weir_status_t weir_device_info(weir_device_t device, weir_device_info_t *out) {
+    WEIR__REQUIRE(out);
+    WEIR__PIN_DEVICE(pinned, device);
+    weir_status_t status = weir__struct_check(out, WEIR__SIZE_THROUGH(weir_device_info_t, health));
+    if (status == WEIR_OK) {
+        const weir__device_t *described = pinned->device;
+        weir_device_info_t info = {
+            .capabilities = described->description.capabilities,
+            .index = described->index,
+            .health = atomic_load(&described->health),
+        };
+        weir__text_copy(info.name, sizeof info.name, described->description.name);
+        weir__struct_write(out, &info, sizeof info);
+    }
+    return WEIR__FINISH_DEVICE(pinned, status);
+}
+
+/* A fault ends with its lease, provided that somebody has been told of it. */
+static bool is_disowned(weir__queue_t *queue) {
+    weir__lock(&queue->stream->monitor);
+    bool disowned = !queue->stream->held && queue->reported;
+    weir__unlock(&queue->stream->monitor);
+    return disowned;
+}
+
+static weir_status_t wait_once(weir__point_t end, uint64_t deadline) {
+    if (!is_disowned(end.queue)) return weir__end_wait(end, deadline);
+    weir_status_t status = weir__pool_replace(end.queue, deadline);
+    if (status == WEIR_NOT_READY) (void)weir__pause(uv_hrtime(), deadline);
+    if (atomic_load(&end.queue->retired)) return WEIR_OK;
+    return status != WEIR_NOT_READY ? status : WEIR__FAIL(WEIR_ERROR_TIMEOUT, "its dropped work has not stopped yet");
+}
+
+static weir_status_t find_fault(weir__device_t *device) {
+    weir_status_t status = weir__device_report(device);
+    WEIR__EACH_STREAM (stream, device) {
+        if (status != WEIR_OK || weir__is_imported(stream)) continue;
+        weir__point_t end = weir__stream_end(stream, false);
+        if (!is_disowned(end.queue)) {
+            status = weir__point_poll(end);
+            if (!weir__is_error(status)) status = weir__queue_report(end.queue);
+            status = weir__blame_stream(stream, status);
+        }
+        weir__queue_release(end.queue);
+    }
+    return status;
+}
+
+static weir_status_t wait_for_stream(weir__stream_t *stream, uint64_t deadline) {
+    weir__point_t end = weir__stream_end(stream, true);
+    weir_status_t status = WEIR_OK;
+    for (;;) {
+        status = weir__blame_stream(stream, wait_once(end, weir__min(deadline, weir__deadline(FAULT_WATCH_INTERVAL))));
+        if (status != WEIR_ERROR_TIMEOUT) break;
+        weir__cause_t timed_out = *weir__cause();
+        weir_status_t fault = find_fault(stream->device);
+        if (fault != WEIR_OK || weir__remaining(deadline) == 0) {
+            if (fault == WEIR_OK) *weir__cause() = timed_out;
+            status = fault != WEIR_OK ? fault : status;
+            break;
+        }
+    }
+    weir__queue_release(end.queue);
+    return status;
+}
+
+/* Its errors name the device already. */
+static weir_status_t synchronize(weir__device_t *device, uint64_t deadline) {
+    weir_status_t status = weir__blame_device(device, weir__device_report(device));
+    WEIR__EACH_STREAM (stream, device) {
+        if (status == WEIR_OK && !weir__is_imported(stream)) status = wait_for_stream(stream, deadline);
+    }
+    if (status == WEIR_OK) return weir__blame_device(device, weir__memory_collect(device));
+    weir__cause_t cause = *weir__cause();
+    (void)weir__memory_collect(device);
+    *weir__cause() = cause;
+    return status;
+}
+
+weir_status_t weir_device_synchronize(weir_device_t device, uint64_t timeout) {
+    WEIR__PIN_DEVICE(pinned, device);
+    weir__runtime_t *runtime = pinned->handle.runtime;
+    weir_status_t status = weir__driver_enter(runtime);
+    if (status != WEIR_OK) return WEIR__FINISH_DEVICE(pinned, status);
+    status = synchronize(pinned->device, weir__wait_deadline(runtime, timeout));
+    weir__driver_leave(runtime);
+    weir__unpin(pinned);
+    return WEIR__FINISH(status);
+}

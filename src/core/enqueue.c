@@ -1,0 +1,135 @@
+#include "core/enqueue.h"
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "core/fault.h"
+#include "core/native_event.h"
+#include "core/progress.h"
+#include "core/queue.h"
+
+/* Hidden marks may use one part in this many of a device's events, so that they do not starve the user's. */
+enum { HIDDEN_SHARE = 8 };
+
+static weir_status_t run_entered(weir__stream_t *stream, weir__entry_t *entry, weir__enqueue_fn fn, void *arg) {
+    weir__binding_t bound;
+    weir_status_t status = weir__bind(stream->device, &bound);
+    if (status != WEIR_OK) return status;
+    status = fn(&bound, entry, arg);
+    weir__unbind(&bound);
+    return status;
+}
+
+void weir__step_name(weir__step_t *step, const char *name) {
+    step->work_count = 1;
+    if (name != NULL) weir__text_copy(step->name, sizeof step->name, name);
+}
+
+weir_status_t weir__step_record(const weir__binding_t *bound, const weir__entry_t *entry, weir__native_event_t *event) {
+    entry->step->kind = WEIR__STEP_MARK;
+    entry->step->event = event;
+    weir_status_t status =
+        bound->backend->event_record(bound->self, bound->index, &entry->queue->native, event->handle);
+    if (status != WEIR_OK) atomic_store(&event->spent, true);
+    return status;
+}
+
+static weir_status_t record_hidden(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
+    (void)arg;
+    weir__native_event_t *event = NULL;
+    weir_status_t status = weir__native_event_take(entry->queue->stream, false, &event);
+    if (status != WEIR_OK) return status;
+    event->hidden = true;
+    atomic_fetch_add(&bound->device->hidden_events, 1);
+    return weir__step_record(bound, entry, event);
+}
+
+static void mark_with(weir__stream_t *stream, unsigned flags) {
+    weir__device_t *device = stream->device;
+    if ((device->description.quirks & WEIR_BACKEND_EVENTS_SPREAD_FAULTS) != 0) return;
+    if (atomic_load(&device->hidden_events) >= device->description.max_events / HIDDEN_SHARE) return;
+    weir__entry_t entry;
+    if (weir__enter(stream, WEIR__ENTER_TURN | flags, &entry) != WEIR_OK) return;
+    (void)weir__leave(&entry, run_entered(stream, &entry, record_hidden, NULL));
+}
+
+void weir__mark(weir__stream_t *stream) {
+    mark_with(stream, WEIR__ENTER_NO_WAIT);
+}
+
+/* Whether progress past the queue's last step shows only when the whole stream drains. */
+static bool lacks_a_witness(weir__queue_t *queue) {
+    weir__lock(&queue->stream->monitor);
+    const weir__step_t *tail = queue->tail;
+    bool lacks = tail != NULL && tail != queue->enqueuing && tail->kind != WEIR__STEP_MARK &&
+                 !(tail->kind == WEIR__STEP_CALL && (queue->native.flags & WEIR_BACKEND_STREAM_STOPS_AT_FAULT) != 0);
+    weir__unlock(&queue->stream->monitor);
+    return lacks;
+}
+
+void weir__tidy(weir__stream_t *stream) {
+    weir__queue_t *queue = weir__queue_of(stream);
+    weir__queue_refresh(queue);
+    if (lacks_a_witness(queue)) weir__mark(stream);
+    weir__queue_release(queue);
+}
+
+weir_status_t weir__enqueue(weir__stream_t *stream, unsigned flags, weir__enqueue_fn fn, void *arg) {
+    if (atomic_load_explicit(&stream->mark_wanted, memory_order_relaxed)) mark_with(stream, 0);
+
+    weir__entry_t entry;
+    weir_status_t status = weir__enter(stream, flags, &entry);
+    if (status != WEIR_OK) return status;
+    status = run_entered(stream, &entry, fn, arg);
+    /* Once an imported stream is released, only an event can tell when what Weir put on it is done. */
+    bool follow = weir__is_imported(stream) && (flags & WEIR__ENTER_TURN) != 0 && entry.step->kind != WEIR__STEP_MARK;
+    status = weir__leave(&entry, status);
+    if (status != WEIR_OK) return status;
+
+    if (follow) mark_with(stream, 0);
+    if (entry.untidy) weir__tidy(stream);
+    return WEIR_OK;
+}
+
+weir_status_t weir__enqueue_nothing(weir__stream_t *stream) {
+    weir_status_t status = weir__check_outside_callback();
+    if (status == WEIR_OK) status = weir__check_open(stream->device->runtime);
+    if (status != WEIR_OK) return status;
+    weir__queue_t *queue = weir__queue_of(stream);
+    status = weir__queue_report(queue);
+    weir__queue_release(queue);
+    return status;
+}
+
+weir_status_t weir__run_in_order(weir__stream_t *stream, weir__enqueue_fn fn, void *arg) {
+    weir_status_t status = weir__enqueue_nothing(stream);
+    if (status == WEIR_OK) status = weir__stream_wait(stream, WEIR_FOREVER);
+    return status == WEIR_OK ? weir__enqueue(stream, WEIR__ENTER_INLINE, fn, arg) : status;
+}
+
+weir__point_t weir__stream_bookmark(weir__stream_t *stream) {
+    weir__lock(&stream->monitor);
+    weir__queue_t *queue = weir__queue_retain(stream->queue);
+    weir__point_t point = weir__queue_end_locked(queue);
+    weir__queue_want_locked(point);
+    bool exposed = queue->exposed;
+    /* An imported stream's queue must not be taken for finished while its owner's work up to here may run. */
+    if (exposed) queue->last_work = weir__max(queue->last_work, point.position);
+    weir__unlock(&stream->monitor);
+    /* Work that goes straight to the native stream would not put the wanted mark in front of itself. */
+    if (exposed) weir__mark(stream);
+    return point;
+}
+
+weir__point_t weir__stream_failed_point(weir__stream_t *stream) {
+    weir__device_t *device = stream->device;
+    weir__point_t point = {0};
+    weir__lock(&device->monitor);
+    weir__lock(&stream->monitor);
+    weir__queue_t *queue = stream->queue;
+    if (atomic_load(&device->health) != WEIR_OK) (void)weir__queue_latch_locked(queue, &device->fault);
+    if (atomic_load(&queue->health) != WEIR_OK)
+        point = (weir__point_t){weir__queue_retain(queue), ++queue->clock, NULL};
+    weir__unlock(&stream->monitor);
+    weir__unlock(&device->monitor);
+    return point;
+}

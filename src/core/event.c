@@ -1,0 +1,226 @@
+#include "core/event.h"
+
+#include "base/arguments.h"
+#include "base/error.h"
+#include "core/driver.h"
+#include "core/fault.h"
+#include "core/lease.h"
+#include "core/native_event.h"
+#include "core/progress.h"
+#include "core/queue.h"
+#include "core/strike.h"
+
+typedef struct {
+    weir__handle_t handle;
+    weir__device_t *device;
+    bool timing;
+    /* NULL while the recording is known to be OK; may be peeked. Set under the lock, and cleared by the step that it
+     * points to, which releases the work's writes to a query. */
+    _Atomic(const void *) unfinished;
+    uv_mutex_t lock; /* guards the recording */
+    weir__recording_t recording;
+} event_t;
+
+static void finalize(void *object) {
+    event_t *event = object;
+    weir__recording_release(event->recording);
+    event->recording = (weir__recording_t){0};
+    uv_mutex_destroy(&event->lock);
+    weir__handle_finalize(event);
+}
+
+weir__table_t weir__events = WEIR__TABLE(WEIR__HANDLE_EVENT, "event", event_t, finalize);
+
+#define PIN_EVENT(name, value) WEIR__PIN(event_t, name, weir__events, value)
+
+static weir_status_t create(weir__device_t *device, bool timing, weir_event_t *out) {
+    event_t *event = weir__handle_take(&weir__events, device->runtime);
+    if (event == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
+    weir_status_t status = weir__mutex_init(&event->lock);
+    if (status != WEIR_OK) {
+        weir__handle_discard(&event->handle);
+        return status;
+    }
+    event->device = device;
+    event->timing = timing;
+    atomic_store(&event->unfinished, NULL);
+    return weir__handle_publish(&event->handle, &out->id);
+}
+
+weir_status_t weir_event_create(weir_device_t device, uint32_t flags, weir_event_t *out) {
+    WEIR__REQUIRE(out);
+    WEIR__PIN_DEVICE(pinned, device);
+    weir_status_t status = weir__flags_check(flags, WEIR_EVENT_TIMING);
+    if (status == WEIR_OK) status = create(pinned->device, (flags & WEIR_EVENT_TIMING) != 0, out);
+    return WEIR__FINISH_DEVICE(pinned, status);
+}
+
+weir_status_t weir_event_destroy(weir_event_t event) {
+    PIN_EVENT(pinned, event);
+    bool first = weir__slot_retire(&pinned->handle.slot);
+    weir__unpin(pinned);
+    return first ? WEIR_OK : WEIR__FINISH(weir__handle_refuse(&weir__events, event.id));
+}
+
+static _Atomic(const void *) *adopt(weir__recording_t recording, void *arg) {
+    event_t *event = arg;
+    uv_mutex_lock(&event->lock);
+    weir__recording_t before = event->recording;
+    event->recording = recording;
+    /* A failed recording has no step, so any other address will do. */
+    atomic_store(&event->unfinished, recording.point.mark != NULL ? (const void *)recording.point.mark : event);
+    uv_mutex_unlock(&event->lock);
+    weir__recording_release(before);
+    return &event->unfinished;
+}
+
+static weir__recording_t recording_of(event_t *event) {
+    uv_mutex_lock(&event->lock);
+    weir__recording_t recording = event->recording;
+    weir__recording_retain(recording);
+    uv_mutex_unlock(&event->lock);
+    return recording;
+}
+
+weir_status_t weir__event_recording(weir_event_t event, const weir__runtime_t *runtime, weir__recording_t *out) {
+    event_t *pinned = weir__handle_pin(&weir__events, event.id);
+    if (pinned == NULL) return weir__handle_refuse(&weir__events, event.id);
+    weir_status_t status = weir__check_same_runtime(pinned->handle.runtime, runtime, "event");
+    if (status == WEIR_OK) *out = recording_of(pinned);
+    weir__unpin(pinned);
+    return status;
+}
+
+static weir_status_t record(weir_event_t event, weir__stream_t *stream) {
+    event_t *pinned = weir__handle_pin(&weir__events, event.id);
+    if (pinned == NULL) return weir__handle_refuse(&weir__events, event.id);
+    weir_status_t status = weir__check_same_runtime(pinned->handle.runtime, stream->device->runtime, "event");
+    if (status == WEIR_OK && pinned->device != stream->device) {
+        status =
+            WEIR__INVALID("the event belongs to device %d, and is recorded only on its streams", pinned->device->index);
+    }
+    if (status == WEIR_OK) {
+        status = weir__record(stream, pinned->timing && weir__can(stream->device, WEIR_CAP_TIMING), adopt, pinned);
+    }
+    weir__unpin(pinned);
+    return status;
+}
+
+weir_status_t weir_event_record(weir_event_t event, weir_stream_t stream) {
+    WEIR__PIN_STREAM(lease, stream);
+    return WEIR__FINISH_STREAM(lease, record(event, lease->stream));
+}
+
+static bool is_known_complete(weir_event_t event) {
+    const event_t *peeked = weir__handle_peek(&weir__events, event.id);
+    return peeked != NULL && atomic_load(&peeked->unfinished) == NULL &&
+           weir__slot_is_live(&peeked->handle.slot, event.id);
+}
+
+static weir_status_t blame_point(weir__point_t point, weir_status_t status) {
+    return point.queue != NULL ? weir__blame_stream(point.queue->stream, status) : status;
+}
+
+weir_status_t weir_event_query(weir_event_t event) {
+    if (is_known_complete(event)) return WEIR_OK;
+    PIN_EVENT(pinned, event);
+    weir__recording_t recording = recording_of(pinned);
+    weir_status_t status = blame_point(recording.point, weir__point_query(recording.point));
+    weir__recording_release(recording);
+    weir__unpin(pinned);
+    return WEIR__FINISH(status);
+}
+
+weir_status_t weir_event_synchronize(weir_event_t event, uint64_t timeout) {
+    if (is_known_complete(event)) return WEIR_OK;
+    PIN_EVENT(pinned, event);
+    weir__recording_t recording = recording_of(pinned);
+    uint64_t deadline = weir__wait_deadline(pinned->handle.runtime, timeout);
+    weir_status_t status = blame_point(recording.point, weir__point_wait(recording.point, deadline, NULL));
+    weir__recording_release(recording);
+    weir__unpin(pinned);
+    return WEIR__FINISH(status);
+}
+
+static weir_status_t ask_elapsed(weir__device_t *device, const weir__recording_t recordings[2], int64_t *out_ns) {
+    weir_status_t status = weir__driver_enter(device->runtime);
+    if (status != WEIR_OK) return status;
+    weir__binding_t bound;
+    int64_t elapsed = 0;
+    if ((status = weir__bind(device, &bound)) == WEIR_OK) {
+        status = bound.backend->event_elapsed(bound.self, bound.index, recordings[0].clock->handle,
+                                              recordings[1].clock->handle, &elapsed);
+        weir__unbind(&bound);
+    }
+    if (status == WEIR_OK) *out_ns = elapsed;
+    status = weir__device_checked(device, status);
+    weir__driver_leave(device->runtime);
+    return status;
+}
+
+static weir_status_t measure(weir__device_t *device, const weir__recording_t recordings[2], int64_t *out_ns) {
+    if (recordings[0].point.queue == NULL) return WEIR__INVALID("the start event has not been recorded");
+    if (recordings[1].point.queue == NULL) return WEIR__INVALID("the end event has not been recorded");
+    weir_status_t start = weir__point_query(recordings[0].point);
+    if (weir__is_error(start)) return start;
+    weir_status_t end = weir__point_query(recordings[1].point);
+    if (end != WEIR_OK) return end;
+    return start == WEIR_OK ? ask_elapsed(device, recordings, out_ns) : start;
+}
+
+static weir_status_t elapsed(event_t *start, event_t *end, int64_t *out_ns) {
+    if (start->device != end->device) return WEIR__INVALID("the events belong to different devices");
+    if (!weir__can(start->device, WEIR_CAP_TIMING)) {
+        return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "the device's events keep no time");
+    }
+    if (!start->timing || !end->timing) return WEIR__INVALID("create both events with WEIR_EVENT_TIMING");
+    weir__recording_t recordings[2] = {recording_of(start), recording_of(end)};
+    weir_status_t status = measure(start->device, recordings, out_ns);
+    weir__recording_release(recordings[0]);
+    weir__recording_release(recordings[1]);
+    return status;
+}
+
+weir_status_t weir_event_elapsed(weir_event_t start, weir_event_t end, int64_t *out_ns) {
+    WEIR__REQUIRE(out_ns);
+    PIN_EVENT(first, start);
+    event_t *second = weir__handle_pin(&weir__events, end.id);
+    weir_status_t status = second != NULL ? elapsed(first, second, out_ns) : weir__handle_refuse(&weir__events, end.id);
+    status = weir__blame_device(first->device, status);
+    if (second != NULL) weir__unpin(second);
+    weir__unpin(first);
+    return WEIR__FINISH(status);
+}
+
+weir_status_t weir_stream_wait_event(weir_stream_t stream, weir_event_t event) {
+    WEIR__PIN_STREAM(lease, stream);
+    weir__recording_t recording = {0};
+    weir_status_t status = weir__event_recording(event, lease->handle.runtime, &recording);
+    if (status == WEIR_OK) status = weir__wait_for_recording(lease->stream, recording.point);
+    weir__recording_release(recording);
+    return WEIR__FINISH_STREAM(lease, status);
+}
+
+static _Atomic(const void *) *keep(weir__recording_t recording, void *arg) {
+    *(weir__recording_t *)arg = recording;
+    return NULL;
+}
+
+static weir_status_t wait_for_stream(weir__stream_t *stream, weir__stream_t *other) {
+    weir_status_t status = weir__check_same_runtime(other->device->runtime, stream->device->runtime, "other stream");
+    if (status != WEIR_OK) return status;
+    weir__recording_t recording = {0};
+    if (other != stream) status = weir__record(other, false, keep, &recording);
+    if (status == WEIR_OK || weir__is_fault(status)) status = weir__wait_for_recording(stream, recording.point);
+    weir__recording_release(recording);
+    return status;
+}
+
+weir_status_t weir_stream_wait_stream(weir_stream_t stream, weir_stream_t other) {
+    WEIR__PIN_STREAM(lease, stream);
+    weir__lease_t *source = weir__handle_pin(&weir__leases, other.id);
+    if (source == NULL) return WEIR__FINISH_STREAM(lease, weir__handle_refuse(&weir__leases, other.id));
+    weir_status_t status = wait_for_stream(lease->stream, source->stream);
+    weir__unpin(source);
+    return WEIR__FINISH_STREAM(lease, status);
+}

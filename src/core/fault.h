@@ -1,0 +1,43 @@
+/* Faults whose place is known: keeping them, spreading them along waits, and putting them into words.
+ * Nothing here calls the vendor, so a host function's thread may use it. Hold no lock. */
+#ifndef WEIR_CORE_FAULT_H
+#define WEIR_CORE_FAULT_H
+
+#include "core/objects.h"
+
+/* Keeps the thread's cause, and brings it back. */
+weir__fault_t weir__fault_from_cause(weir_status_t status);
+weir_status_t weir__fault_to_cause(const weir__fault_t *fault);
+
+/* Adds the device, or the device and stream, in front of the cause if `status` is an error, and returns it. */
+weir_status_t weir__blame_device(const weir__device_t *device, weir_status_t status);
+weir_status_t weir__blame_stream(weir__stream_t *stream, weir_status_t status);
+
+/* These set the cause to the fault and what to do about it, and return it; or return OK if there is none. */
+weir_status_t weir__queue_report(weir__queue_t *queue);
+weir_status_t weir__device_report(weir__device_t *device);
+
+/* Gives the queue its first fault, and logs that if it is the queue's `own` rather than its device's. */
+void weir__queue_latch(weir__queue_t *queue, const weir__fault_t *fault, bool own);
+
+/* Gives the device the fault, unless it has one that is as bad. */
+void weir__device_latch(weir__device_t *device, const weir__fault_t *fault);
+
+/* Fails a latched queue from a position on, and has the host functions behind it dropped. */
+void weir__queue_fail_from(weir__queue_t *queue, uint64_t position);
+void weir__queue_start_dropping_locked(weir__queue_t *queue);
+
+/* Runs a step's `dropped` callback, unless the step has been claimed. */
+void weir__step_drop(weir__step_t *step);
+
+/* Fails every queue that waits for a failed point, and those that wait for them. */
+void weir__faults_spread(weir__runtime_t *runtime);
+
+/* All of the above, for a fault of the queue's own at a known position. */
+void weir__queue_fault_at(weir__queue_t *queue, const weir__fault_t *fault, uint64_t position);
+
+/* Gives other threads a moment to finish drawing the consequences of a fault, so that a caller who is told of one
+ * usually sees them too. It is bounded, since a `dropped` callback may need a lock of the caller's. */
+void weir__faults_await_aftermath(weir__runtime_t *runtime, uint64_t deadline);
+
+#endif

@@ -1,0 +1,85 @@
+#include "core/lease.h"
+
+#include "base/error.h"
+#include "core/fault.h"
+#include "core/pool_flags.h"
+
+#define GENERATION_SHIFT (64 - WEIR__GENERATION_BITS)
+#define PERMANENT (UINT64_C(1) << (GENERATION_SHIFT - 1))
+#define RELEASED (UINT64_C(1) << (GENERATION_SHIFT - 2))
+#define COUNT (RELEASED - 1)
+
+static bool is_permanent(const weir__stream_t *stream) {
+    return stream->kind != WEIR_STREAM_POOLED && !weir__is_imported(stream);
+}
+
+static void finalize(void *object) {
+    weir__lease_t *lease = object;
+    atomic_store(&lease->holds, 0);
+    if (!is_permanent(lease->stream)) weir__stream_let_go(lease->stream);
+    lease->stream = NULL;
+    weir__handle_finalize(lease);
+}
+
+weir__table_t weir__leases = WEIR__TABLE(WEIR__HANDLE_STREAM, "stream", weir__lease_t, finalize);
+
+weir_status_t weir__lease_create(weir__stream_t *stream, weir_stream_t *out) {
+    weir__lease_t *lease = weir__handle_take(&weir__leases, stream->device->runtime);
+    if (lease == NULL) {
+        if (!is_permanent(stream)) weir__stream_let_go(stream);
+        return WEIR_ERROR_OUT_OF_MEMORY;
+    }
+    uint64_t id = weir__slot_id(&lease->handle.slot);
+    lease->stream = stream;
+    atomic_store(&lease->device, stream->device->handle);
+    atomic_store(&lease->holds,
+                 weir__handle_generation(id) << GENERATION_SHIFT | (is_permanent(stream) ? PERMANENT : 1));
+    atomic_store(&stream->handle, id);
+    return weir__handle_publish(&lease->handle, &out->id);
+}
+
+static bool is_for(uint64_t holds, uint64_t id) {
+    return holds >> GENERATION_SHIFT == weir__handle_generation(id);
+}
+
+uint64_t weir__lease_hold(uint64_t id) {
+    weir__lease_t *lease = weir__handle_peek(&weir__leases, id);
+    if (lease == NULL) return 0;
+    uint64_t device = atomic_load(&lease->device);
+    uint64_t holds = atomic_load(&lease->holds);
+    while (is_for(holds, id) && (holds & (PERMANENT | COUNT)) != 0) {
+        if ((holds & PERMANENT) != 0 || atomic_compare_exchange_weak(&lease->holds, &holds, holds + 1)) return device;
+    }
+    return 0;
+}
+
+void weir__lease_drop(uint64_t id) {
+    weir__lease_t *lease = weir__handle_peek(&weir__leases, id);
+    if (lease == NULL) return;
+    uint64_t holds = atomic_load(&lease->holds);
+    do {
+        if (!is_for(holds, id) || (holds & PERMANENT) != 0) return;
+    } while (!atomic_compare_exchange_weak(&lease->holds, &holds, holds - 1));
+    if ((holds & COUNT) > 1 || weir__handle_pin(&weir__leases, id) == NULL) return;
+    (void)weir__slot_retire(&lease->handle.slot);
+    weir__unpin(lease);
+}
+
+weir_status_t weir__lease_release(weir__lease_t *lease) {
+    weir__stream_t *stream = lease->stream;
+    if (is_permanent(stream)) return WEIR_OK;
+    if ((atomic_fetch_or(&lease->holds, RELEASED) & RELEASED) != 0) {
+        return WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "it has been released already");
+    }
+    weir__lock(&stream->monitor);
+    stream->leased = false;
+    weir__unlock(&stream->monitor);
+    weir__lease_drop(weir__slot_id(&lease->handle.slot));
+    return WEIR_OK;
+}
+
+weir_status_t weir__finish_stream(const char *call, weir__lease_t *lease, weir_status_t status) {
+    status = weir__blame_stream(lease->stream, status);
+    weir__unpin(lease);
+    return weir__finish(call, status);
+}

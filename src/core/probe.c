@@ -1,0 +1,71 @@
+#include "core/probe.h"
+
+#include "base/error.h"
+#include "core/driver.h"
+#include "core/native_event.h"
+#include "core/queue.h"
+
+bool weir__queue_is_reachable_locked(const weir__queue_t *queue) {
+    const weir__stream_t *stream = queue->stream;
+    if (!queue->made || queue->sealed) return false;
+    return !weir__is_imported(stream) ||
+           (stream->held && atomic_load(&stream->device->runtime->phase) == WEIR__RUNTIME_OPEN);
+}
+
+bool weir__probe_begin_locked(weir__queue_t *queue, const weir__step_t *mark, weir__probe_t *out) {
+    if (mark != NULL ? queue->sealed : !weir__queue_is_reachable_locked(queue)) return false;
+    if (mark != NULL) {
+        weir__native_event_retain(mark->event);
+        *out = (weir__probe_t){queue, mark->event, mark->position};
+    } else {
+        *out = (weir__probe_t){queue, NULL, queue->enqueuing != NULL ? queue->enqueuing->position - 1 : queue->clock};
+    }
+    queue->users++;
+    return true;
+}
+
+bool weir__probe_is_possible(const weir__queue_t *queue, const weir__step_t *mark, uint64_t timeout) {
+    const weir_backend_t *backend = &queue->stream->device->runtime->backend;
+    if (timeout == WEIR_FOREVER) return true;
+    if (mark != NULL) return timeout == 0 ? backend->event_query != NULL : backend->event_wait_for != NULL;
+    return timeout == 0 ? backend->stream_query != NULL : backend->stream_wait_for != NULL;
+}
+
+static weir_status_t ask_stream(const weir__binding_t *bound, const weir_backend_stream_t *native, uint64_t timeout) {
+    if (timeout == 0) return bound->backend->stream_query(bound->self, bound->index, native);
+    if (timeout == WEIR_FOREVER) return bound->backend->stream_synchronize(bound->self, bound->index, native);
+    return bound->backend->stream_wait_for(bound->self, bound->index, native, timeout);
+}
+
+static weir_status_t ask_event(const weir__binding_t *bound, const weir__probe_t *probe, uint64_t timeout) {
+    const weir_backend_stream_t *native = weir__is_imported(probe->queue->stream) ? NULL : &probe->queue->native;
+    void *event = probe->event->handle;
+    if (timeout == 0) return bound->backend->event_query(bound->self, bound->index, native, event);
+    if (timeout == WEIR_FOREVER) return bound->backend->event_synchronize(bound->self, bound->index, native, event);
+    return bound->backend->event_wait_for(bound->self, bound->index, native, event, timeout);
+}
+
+weir_status_t weir__probe_run(const weir__probe_t *probe, uint64_t timeout) {
+    weir__queue_t *queue = probe->queue;
+    weir__stream_t *stream = queue->stream;
+    weir__binding_t bound;
+    bool ended = false;
+    weir_status_t status = weir__bind(stream->device, &bound);
+    if (status == WEIR_OK) {
+        status = probe->event != NULL ? ask_event(&bound, probe, timeout) : ask_stream(&bound, &queue->native, timeout);
+        weir__unbind(&bound);
+        ended = status == WEIR_OK || weir__is_fault(status);
+    }
+    weir__native_event_release(probe->event);
+
+    weir__lock(&stream->monitor);
+    if (status == WEIR_OK) weir__queue_reach(queue, probe->covers);
+    /* An event does not show that its stream can be destroyed, but an imported stream never is. */
+    if (ended && (probe->event == NULL || weir__is_imported(stream))) {
+        queue->stopped = weir__max(queue->stopped, probe->covers);
+    }
+    weir__queue_advance_locked(queue);
+    if (--queue->users == 0 && queue->sealed) weir__broadcast(&stream->monitor);
+    weir__unlock(&stream->monitor);
+    return status == WEIR_ERROR_TIMEOUT ? WEIR_NOT_READY : status;
+}

@@ -1,0 +1,144 @@
+#include "core/recording.h"
+
+#include <inttypes.h>
+
+#include "base/thread.h"
+#include "core/enqueue.h"
+#include "core/fault.h"
+#include "core/native_event.h"
+#include "core/progress.h"
+#include "core/queue.h"
+#include "core/strike.h"
+
+/* At the limit: a watcher's answer may be on its way, or another thread may be asking about an event just now. */
+#define LIMIT_PATIENCE WEIR_MS(5)
+
+void weir__recording_retain(weir__recording_t recording) {
+    weir__queue_retain(recording.point.queue);
+    if (recording.clock != NULL) weir__native_event_retain(recording.clock);
+}
+
+void weir__recording_release(weir__recording_t recording) {
+    weir__native_event_release(recording.clock);
+    weir__queue_release(recording.point.queue);
+}
+
+typedef struct {
+    bool timing;
+    weir__native_event_t *event; /* found beforehand, or NULL */
+    bool out_of_events;
+    weir__recorded_fn fn;
+    void *arg;
+} record_t;
+
+static weir_status_t enqueue_record(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
+    record_t *record = arg;
+    weir__native_event_t *event = record->event;
+    record->event = NULL;
+    weir_status_t status =
+        event != NULL ? WEIR_OK : weir__native_event_take(entry->queue->stream, record->timing, &event);
+    record->out_of_events = status == WEIR_ERROR_EXHAUSTED;
+    if (status == WEIR_OK) status = weir__step_record(bound, entry, event);
+    if (status != WEIR_OK) return status;
+
+    weir__recording_t recording = {{entry->queue, entry->step->position, entry->step}, record->timing ? event : NULL};
+    weir__recording_retain(recording);
+    entry->step->unfinished = record->fn(recording, record->arg);
+    return WEIR_OK;
+}
+
+static weir_status_t scavenge(weir__stream_t *stream, record_t *record) {
+    weir__device_t *device = stream->device;
+    weir_status_t status = weir__driver_enter(device->runtime);
+    if (status != WEIR_OK) return status;
+    uint64_t start = uv_hrtime();
+    status = weir__native_event_steal(stream, record->timing, &record->event);
+    for (bool patient = true; status == WEIR_ERROR_EXHAUSTED && patient;) {
+        /* Waits on this device's events may sit on any device. */
+        WEIR__EACH_DEVICE (other, device->runtime) {
+            weir__device_refresh(other);
+        }
+        status = weir__native_event_steal(stream, record->timing, &record->event);
+        patient = status == WEIR_ERROR_EXHAUSTED && weir__pause(start, start + LIMIT_PATIENCE);
+    }
+    if (status == WEIR_ERROR_EXHAUSTED) {
+        weir__cause_append("; all %" PRIu64 " of Weir's are in use: wait for earlier recordings, recover faulted "
+                           "streams or destroy timing events",
+                           atomic_load(&device->native_events));
+    }
+    status = weir__device_checked(device, status);
+    weir__driver_leave(device->runtime);
+    return status;
+}
+
+static weir_status_t record_if_healthy(weir__stream_t *stream, record_t *record) {
+    record->out_of_events = false;
+    weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_record, record);
+    if (!record->out_of_events) return status;
+    status = scavenge(stream, record);
+    if (status != WEIR_OK) return status;
+
+    status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_record, record);
+    weir__native_event_release(record->event);
+    record->event = NULL;
+    return status;
+}
+
+weir_status_t weir__record(weir__stream_t *stream, bool timing, weir__recorded_fn fn, void *arg) {
+    record_t record = {.timing = timing, .fn = fn, .arg = arg};
+    for (;;) {
+        weir_status_t status = record_if_healthy(stream, &record);
+        if (!weir__is_fault(status)) return status;
+        weir__point_t failed = weir__stream_failed_point(stream);
+        if (failed.queue == NULL) continue; /* it has been recovered since */
+        status = weir__queue_report(failed.queue);
+        (void)fn((weir__recording_t){.point = failed}, arg);
+        return status;
+    }
+}
+
+/* The native event of a recording, retained, or NULL if its outcome is known. */
+static weir__native_event_t *pending_event(weir__point_t source) {
+    if (weir__point_outcome(source) != WEIR_NOT_READY) return NULL;
+    weir__lock(&source.queue->stream->monitor);
+    weir__native_event_t *event = weir__point_outcome(source) == WEIR_NOT_READY ? source.mark->event : NULL;
+    if (event != NULL) weir__native_event_retain(event);
+    weir__unlock(&source.queue->stream->monitor);
+    return event;
+}
+
+/* A wait on a failed recording is a step without a vendor call; the spread of faults then fails the stream there. */
+static weir_status_t enqueue_wait(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
+    const weir__point_t *source = arg;
+    weir__step_t *step = entry->step;
+    step->kind = WEIR__STEP_WAIT;
+    step->source = *source;
+    weir__queue_retain(source->queue);
+    step->event = source->queue != entry->queue ? pending_event(*source) : NULL;
+    if (step->event == NULL) return WEIR_OK;
+    return bound->backend->stream_wait_event(bound->self, bound->index, &entry->queue->native, step->event->handle);
+}
+
+/* Gives OK once the source has an outcome, whichever it is. */
+static weir_status_t wait_on_the_host(weir__stream_t *stream, weir__point_t source) {
+    weir_status_t status = weir__enqueue_nothing(stream);
+    if (status != WEIR_OK) return status;
+    weir__queue_t *queue = weir__queue_of(stream);
+    status = weir__point_wait(source, WEIR_FOREVER, queue);
+    weir__queue_release(queue);
+    return weir__is_fault(weir__point_outcome(source)) ? WEIR_OK : status;
+}
+
+weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__point_t source) {
+    weir__device_t *device = stream->device;
+    if (source.queue != NULL && source.queue->stream->device != device &&
+        !weir__can(device, WEIR_CAP_CROSS_DEVICE_WAIT)) {
+        weir_status_t status = wait_on_the_host(stream, source);
+        if (status != WEIR_OK) return status;
+    }
+    if (weir__point_outcome(source) == WEIR_OK) return weir__enqueue_nothing(stream);
+
+    weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_wait, &source);
+    if (status == WEIR_OK && weir__is_fault(weir__point_outcome(source))) weir__faults_spread(device->runtime);
+    return status;
+}

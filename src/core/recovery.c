@@ -1,0 +1,357 @@
+/* Abort, stop and recovery: the stages of rebuild.h, in order, for one stream or for a device. */
+#include <stdlib.h>
+
+#include "base/arguments.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "core/driver.h"
+#include "core/fault.h"
+#include "core/lease.h"
+#include "core/memory.h"
+#include "core/native_event.h"
+#include "core/progress.h"
+#include "core/queue.h"
+#include "core/rebuild.h"
+#include "core/selection.h"
+#include "core/stream.h"
+#include "core/strike.h"
+
+typedef struct {
+    weir_recover_options_t options;
+    uint64_t deadline;
+    bool keep_loss;
+} plan_t;
+
+#define EACH_OWN_STREAM(stream, device)                                                                                \
+    WEIR__EACH_STREAM (stream, device)                                                                                 \
+        if (!weir__is_imported(stream))
+
+/* ---- Abort and stop ---- */
+
+static weir_status_t abort_stream(weir__stream_t *stream) {
+    weir__runtime_t *runtime = stream->device->runtime;
+    weir_status_t status = weir__driver_enter(runtime);
+    if (status != WEIR_OK) return status;
+    weir__queue_t *queue = weir__queue_of(stream);
+    weir__queue_halt(queue, "the stream was aborted");
+    status = weir__queue_abort(queue);
+    weir__queue_release(queue);
+    weir__driver_leave(runtime);
+    weir__faults_await_aftermath(runtime, WEIR_FOREVER);
+    return status;
+}
+
+weir_status_t weir_stream_abort(weir_stream_t stream) {
+    WEIR__PIN_STREAM(lease, stream);
+    return WEIR__FINISH_STREAM(lease, abort_stream(lease->stream));
+}
+
+/* Goes on after a failure, and gives the last one. */
+static weir_status_t abort_faulted_streams(weir__device_t *device) {
+    weir__fault_t failure = {.status = WEIR_OK};
+    EACH_OWN_STREAM (stream, device) {
+        weir__queue_t *queue = weir__queue_of(stream);
+        weir_status_t status = weir__queue_abort(queue);
+        if (status != WEIR_OK) failure = weir__fault_from_cause(status);
+        weir__queue_release(queue);
+    }
+    return failure.status == WEIR_OK ? WEIR_OK : weir__fault_to_cause(&failure);
+}
+
+static bool can_abort_whole(const weir__device_t *device, uint64_t flags) {
+    return (flags & WEIR_RECOVER_WHOLE_DEVICE) != 0 && device->runtime->backend.device_abort != NULL &&
+           weir__can(device, WEIR_CAP_ABORT) && atomic_load(&device->active);
+}
+
+static weir_status_t stop_device(weir__device_t *device, uint64_t flags) {
+    weir__fault_t fault = {.status = WEIR_ERROR_ABORTED, .text = "the device was stopped"};
+    weir__device_refresh(device); /* a fault that has happened comes first */
+    weir__strike_device(device, &fault, (flags & WEIR_RECOVER_WHOLE_DEVICE) != 0);
+    weir__device_wake(device);
+    if (!can_abort_whole(device, flags)) return abort_faulted_streams(device);
+
+    weir__binding_t bound;
+    weir_status_t status = weir__bind(device, &bound);
+    if (status == WEIR_OK) {
+        status = bound.backend->device_abort(bound.self, bound.index);
+        weir__unbind(&bound);
+    }
+    return weir__device_checked(device, status);
+}
+
+weir_status_t weir_device_stop(weir_device_t device, uint32_t flags) {
+    WEIR__PIN_DEVICE(pinned, device);
+    weir__runtime_t *runtime = pinned->handle.runtime;
+    weir_status_t status = weir__flags_check(flags, WEIR_RECOVER_WHOLE_DEVICE);
+    if (status == WEIR_OK && (status = weir__driver_enter(runtime)) == WEIR_OK) {
+        status = stop_device(pinned->device, flags);
+        weir__driver_leave(runtime);
+        weir__faults_await_aftermath(runtime, WEIR_FOREVER);
+    }
+    return WEIR__FINISH_DEVICE(pinned, status);
+}
+
+/* ---- Options ---- */
+
+/* The set that `text` makes of `*options`. Equal sets are one object, kept until the runtime is freed. */
+static weir_status_t amend_options(weir__runtime_t *runtime, const char *text, const weir_backend_options_t **options) {
+    if (text == NULL) return WEIR_OK;
+    weir_backend_options_t *amended = NULL;
+    weir_status_t status = weir__options_parse(text, *options, &amended);
+    if (status != WEIR_OK) return status;
+
+    uv_rwlock_wrlock(&runtime->memory_lock);
+    weir_backend_options_t *known = runtime->option_sets;
+    while (known != NULL && !weir__options_equal(known, amended)) known = known->next;
+    if (weir__options_equal(runtime->options, amended)) known = runtime->options;
+    if (known == NULL) {
+        amended->next = runtime->option_sets;
+        runtime->option_sets = amended;
+    }
+    uv_rwlock_wrunlock(&runtime->memory_lock);
+    *options = known != NULL ? known : amended;
+    if (known != NULL) free(amended);
+    return WEIR_OK;
+}
+
+static weir_status_t check_options(weir__device_t *device, const char *text) {
+    if (text == NULL) return WEIR_OK;
+    weir__runtime_t *runtime = device->runtime;
+    weir_backend_options_t *options = NULL;
+    weir_status_t status = weir__options_parse(text, NULL, &options);
+    if (status == WEIR_OK) status = weir__check_stream_keys(runtime, options);
+    if (status == WEIR_OK && runtime->backend.check_stream_options != NULL) {
+        status = runtime->backend.check_stream_options(runtime->self, device->index, options);
+    }
+    free(options);
+    return status;
+}
+
+/* On success the caller must leave the driver. */
+static weir_status_t begin(weir__device_t *device, const weir_recover_options_t *options, uint64_t timeout,
+                           plan_t *out) {
+    *out = (plan_t){.deadline = weir__wait_deadline(device->runtime, timeout)};
+    weir_status_t status = weir__struct_read(&out->options, sizeof out->options, options,
+                                             WEIR__SIZE_THROUGH(weir_recover_options_t, flags));
+    if (status == WEIR_OK)
+        status = weir__flags_check(out->options.flags, WEIR_RECOVER_FORCE | WEIR_RECOVER_WHOLE_DEVICE);
+    if (status == WEIR_OK) status = weir__check_outside_submit();
+    if (status == WEIR_OK) status = weir__check_open(device->runtime);
+    if (status == WEIR_OK) status = weir__driver_enter(device->runtime);
+    if (status != WEIR_OK) return status;
+    if ((status = check_options(device, out->options.options)) != WEIR_OK) weir__driver_leave(device->runtime);
+    return status;
+}
+
+static void log_recovery(weir__device_t *device, const char *what, const plan_t *plan, weir_status_t status) {
+    const char *reason = plan->options.reason != NULL ? plan->options.reason : "no reason given";
+    weir__log_t *log = &device->runtime->log;
+    if (status == WEIR_OK) {
+        weir__log(log, WEIR_LOG_INFO, "device %d: recovered %s: %s", device->index, what, reason);
+    } else {
+        weir__log(log, WEIR_LOG_WARNING, "device %d: could not recover %s (%s): %s", device->index, what, reason,
+                  weir__cause()->text);
+    }
+}
+
+/* ---- One stream ---- */
+
+static uint64_t stop_deadline(const plan_t *plan) {
+    return weir__max(plan->deadline, weir__deadline(WEIR__STOP_TIME));
+}
+
+static weir_status_t drain(weir__queue_t *queue, const plan_t *plan) {
+    weir_status_t status = weir__queue_drain(queue, plan->deadline);
+    if (atomic_load(&queue->stream->device->runtime->phase) == WEIR__RUNTIME_CLOSED) return weir__fail_closed();
+    if (status != WEIR_ERROR_TIMEOUT) return status;
+    if ((plan->options.flags & WEIR_RECOVER_FORCE) == 0) {
+        return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "healthy work is still pending, and none of it was dropped; "
+                                              "try again, or drop it with WEIR_RECOVER_FORCE");
+    }
+    weir__queue_halt(queue, "a forced recovery dropped the stream's work");
+    return WEIR_OK;
+}
+
+/* The stream is its owner's, so its work is dropped only on request, and it is cleared only if the vendor says so. */
+static weir_status_t probe_import(weir__queue_t *queue, const plan_t *plan) {
+    weir__lock(&queue->stream->monitor);
+    uint64_t end = queue->last_work = ++queue->clock;
+    weir__unlock(&queue->stream->monitor);
+    weir_status_t status = drain(queue, plan);
+    if (status == WEIR_OK && (plan->options.flags & WEIR_RECOVER_FORCE) != 0) status = weir__queue_abort(queue);
+    if (status == WEIR_OK) status = weir__queue_await_stop(queue, stop_deadline(plan));
+    if (status != WEIR_OK) return status;
+    if (atomic_load(&queue->reached) >= end)
+        return weir__queue_replace(queue, &(weir__replacement_t){0}, stop_deadline(plan));
+    if (atomic_load(&queue->health) == WEIR_OK) return WEIR_NOT_READY;
+    status = weir__fault_to_cause(&queue->fault);
+    weir__cause_append("; the native stream is still not healthy, and only its owner can replace it");
+    return status;
+}
+
+static weir_status_t rebuild_queue(weir__queue_t *queue, const plan_t *plan) {
+    weir__stream_t *stream = queue->stream;
+    weir__replacement_t how = {.keep_loss = plan->keep_loss};
+    weir__lock(&stream->monitor);
+    how.options = stream->options;
+    weir__unlock(&stream->monitor);
+    weir_status_t status = amend_options(stream->device->runtime, plan->options.options, &how.options);
+    if (status == WEIR_OK) status = drain(queue, plan);
+    if (status == WEIR_OK && !plan->keep_loss) status = weir__device_report(stream->device);
+    return status == WEIR_OK ? weir__queue_renew(queue, &how, stop_deadline(plan)) : status;
+}
+
+static weir_status_t rebuild(weir__stream_t *stream, const plan_t *plan) {
+    uint64_t start = uv_hrtime();
+    uint64_t deadline = stop_deadline(plan);
+    for (;;) {
+        weir__queue_t *queue = weir__queue_of(stream);
+        weir_status_t status = weir__is_imported(stream) ? probe_import(queue, plan) : rebuild_queue(queue, plan);
+        weir__queue_release(queue);
+        if (status != WEIR_NOT_READY) return status == WEIR_OK ? weir__native_events_destroy(stream) : status;
+        if (!weir__pause(start, deadline)) {
+            return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "another thread is still using the stream; try again");
+        }
+    }
+}
+
+static void count_recovery(weir__stream_t *stream, bool begins) {
+    weir__lock(&stream->monitor);
+    stream->recoveries = begins ? stream->recoveries + 1 : stream->recoveries - 1;
+    weir__broadcast(&stream->monitor);
+    weir__unlock(&stream->monitor);
+}
+
+static weir_status_t recover_stream(weir__stream_t *stream, const plan_t *plan) {
+    weir__device_t *device = stream->device;
+    weir_status_t status = weir__device_report(device);
+    if (status == WEIR_OK) {
+        count_recovery(stream, true);
+        status = rebuild(stream, plan);
+        count_recovery(stream, false);
+    }
+    /* An import's old fault is no news about the device. */
+    if (!weir__is_imported(stream) && atomic_load(&device->health) == WEIR_OK)
+        status = weir__device_checked(device, status);
+    if (status == WEIR_OK) status = weir__memory_collect(device);
+
+    weir_stream_info_t info;
+    char what[WEIR__NAME_SIZE + 16] = "";
+    (void)weir__stream_describe(stream, &info);
+    weir__text_append(what, sizeof what, "stream \"%s\"", info.name);
+    log_recovery(device, what, plan, status);
+    return status;
+}
+
+weir_status_t weir_stream_recover(weir_stream_t stream, const weir_recover_options_t *options, uint64_t timeout) {
+    WEIR__PIN_STREAM(lease, stream);
+    plan_t plan;
+    weir_status_t status = begin(lease->stream->device, options, timeout, &plan);
+    if (status == WEIR_OK) {
+        status = recover_stream(lease->stream, &plan);
+        weir__driver_leave(lease->handle.runtime);
+    }
+    return WEIR__FINISH_STREAM(lease, status);
+}
+
+/* ---- A device ---- */
+
+static weir_status_t await_stop(weir__queue_t *queue, const plan_t *plan) {
+    return weir__queue_await_stop(queue, plan->deadline);
+}
+
+static weir_status_t for_each_queue(weir__device_t *device, const plan_t *plan,
+                                    weir_status_t (*stage)(weir__queue_t *queue, const plan_t *plan)) {
+    EACH_OWN_STREAM (stream, device) {
+        weir__queue_t *queue = weir__queue_of(stream);
+        weir_status_t status = stage(queue, plan);
+        weir__queue_release(queue);
+        if (status != WEIR_OK) return status;
+    }
+    return WEIR_OK;
+}
+
+static weir_status_t health_of(weir__queue_t *queue, const plan_t *plan) {
+    (void)plan;
+    return weir__queue_health(queue);
+}
+
+static weir_status_t check_not_lost(weir__device_t *device) {
+    return atomic_load(&device->health) == WEIR_ERROR_DEVICE_LOST ? weir__device_report(device) : WEIR_OK;
+}
+
+static weir_status_t quiesce(weir__device_t *device, plan_t *plan) {
+    weir_status_t status = check_not_lost(device);
+    if (status == WEIR_OK) status = for_each_queue(device, plan, drain);
+    if (status == WEIR_OK) status = check_not_lost(device);
+    if (status != WEIR_OK) return status;
+
+    bool whole = can_abort_whole(device, plan->options.flags) && for_each_queue(device, plan, health_of) != WEIR_OK;
+    status = whole ? stop_device(device, plan->options.flags) : abort_faulted_streams(device);
+    plan->deadline = stop_deadline(plan);
+    if (status == WEIR_OK) status = for_each_queue(device, plan, await_stop);
+    return status == WEIR_OK ? check_not_lost(device) : status;
+}
+
+/* Each old queue keeps its own fault, so the device can count as healthy before they are replaced. */
+static weir_status_t repair(weir__device_t *device, const plan_t *plan) {
+    weir_status_t before = atomic_load(&device->health);
+    weir_status_t status = WEIR_OK;
+    weir__binding_t bound;
+    if (device->runtime->backend.device_repair != NULL && atomic_load(&device->active) &&
+        (status = weir__bind(device, &bound)) == WEIR_OK) {
+        status = bound.backend->device_repair(bound.self, bound.index, plan->options.flags);
+        weir__unbind(&bound);
+    }
+    if (status != WEIR_OK) return weir__device_checked(device, status);
+
+    weir__lock(&device->monitor);
+    if (before != WEIR_ERROR_DEVICE_LOST) (void)atomic_compare_exchange_strong(&device->health, &before, WEIR_OK);
+    weir__unlock(&device->monitor);
+    return weir__device_report(device);
+}
+
+static weir_status_t rebuild_all(weir__device_t *device, plan_t *plan) {
+    const weir_backend_options_t *options = atomic_load(&device->options);
+    weir_status_t status = amend_options(device->runtime, plan->options.options, &options);
+    atomic_store(&device->options, options);
+    EACH_OWN_STREAM (stream, device) {
+        plan->deadline = stop_deadline(plan);
+        if (status == WEIR_OK) status = rebuild(stream, plan);
+    }
+    /* A wait that was dropped later may have held an event of an earlier stream. */
+    WEIR__EACH_STREAM (stream, device) {
+        if (status == WEIR_OK) status = weir__native_events_destroy(stream);
+    }
+    if (status == WEIR_ERROR_DEVICE_FAULT) {
+        weir__cause_prefix("the device is still faulted after recovery");
+        status = WEIR_ERROR_DEVICE_LOST;
+    }
+    return weir__device_checked(device, status);
+}
+
+static weir_status_t recover_device(weir__device_t *device, plan_t *plan) {
+    plan->keep_loss = true;
+    atomic_fetch_add(&device->recoveries, 1);
+    weir_status_t status = quiesce(device, plan);
+    if (status == WEIR_OK) status = repair(device, plan);
+    if (status == WEIR_OK) status = rebuild_all(device, plan);
+    atomic_fetch_sub(&device->recoveries, 1);
+    weir__device_wake(device);
+    if (status == WEIR_OK) status = weir__memory_collect(device);
+    if (status == WEIR_OK) status = weir__device_report(device);
+    log_recovery(device, "all streams", plan, status);
+    return status;
+}
+
+weir_status_t weir_device_recover(weir_device_t device, const weir_recover_options_t *options, uint64_t timeout) {
+    WEIR__PIN_DEVICE(pinned, device);
+    plan_t plan;
+    weir_status_t status = begin(pinned->device, options, timeout, &plan);
+    if (status == WEIR_OK) {
+        status = recover_device(pinned->device, &plan);
+        weir__driver_leave(pinned->handle.runtime);
+    }
+    return WEIR__FINISH_DEVICE(pinned, status);
+}

@@ -1,0 +1,139 @@
+#include "core/runtime.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/options.h"
+#include "core/fault.h"
+#include "core/stream.h"
+
+weir__table_t weir__runtime_handles =
+    WEIR__TABLE(WEIR__HANDLE_RUNTIME, "runtime", weir__handle_t, weir__handle_finalize);
+weir__table_t weir__device_handles =
+    WEIR__TABLE(WEIR__HANDLE_DEVICE, "device", weir__device_handle_t, weir__handle_finalize);
+
+weir_status_t weir__runtime_create(const weir_config_t *config, weir__runtime_t **out) {
+    weir__runtime_t *runtime = calloc(1, sizeof *runtime);
+    if (runtime == NULL || uv_rwlock_init(&runtime->memory_lock) != 0) {
+        free(runtime);
+        return WEIR__NO_MEMORY("the runtime");
+    }
+    weir_status_t status = weir__helpers_init(&runtime->helpers);
+    if (status != WEIR_OK) {
+        uv_rwlock_destroy(&runtime->memory_lock);
+        free(runtime);
+        return status;
+    }
+    runtime->config = *config;
+    runtime->config.backend = runtime->config.options = NULL;
+    atomic_init(&runtime->references, 1);
+    weir__log_init(&runtime->log, config->log, config->log_arg);
+    *out = runtime;
+    return WEIR_OK;
+}
+
+weir_status_t weir__device_create(weir__runtime_t *runtime, const weir_backend_device_t *description) {
+    weir__device_t *device = &runtime->devices[runtime->device_count];
+    weir_status_t status = weir__monitor_init(&device->monitor);
+    if (status != WEIR_OK) return status;
+    if ((status = weir__mutex_init(&device->staging.lock)) != WEIR_OK) {
+        weir__monitor_destroy(&device->monitor);
+        return status;
+    }
+    device->runtime = runtime;
+    device->index = runtime->device_count++;
+    device->description = *description;
+    atomic_init(&device->options, runtime->options);
+    for (int priority = 0; priority < WEIR__PRIORITIES; priority++) weir__list_init(&device->pool.idle[priority]);
+    weir__list_init(&device->pool.draining);
+    weir__list_init(&device->pool.empty);
+    weir__list_init(&device->released_imports);
+
+    bool made = weir__stream_add_locked(device, WEIR_STREAM_DEFAULT, WEIR_PRIORITY_NORMAL, "default") != NULL &&
+                weir__stream_add_locked(device, WEIR_STREAM_SECONDARY, WEIR_PRIORITY_NORMAL, "secondary") != NULL;
+    return made ? WEIR_OK : WEIR_ERROR_OUT_OF_MEMORY;
+}
+
+static void free_device(weir__device_t *device) {
+    for (weir__stream_t *stream = device->first_stream, *next; stream != NULL; stream = next) {
+        next = atomic_load(&stream->next);
+        weir__stream_free(stream);
+    }
+    for (int priority = 0; priority < WEIR__PRIORITIES; priority++) free(device->shared[priority].handles);
+    uv_mutex_destroy(&device->staging.lock);
+    weir__monitor_destroy(&device->monitor);
+}
+
+void weir__runtime_retain(weir__runtime_t *runtime) {
+    atomic_fetch_add_explicit(&runtime->references, 1, memory_order_relaxed);
+}
+
+void weir__runtime_release(weir__runtime_t *runtime) {
+    if (atomic_fetch_sub(&runtime->references, 1) != 1) return;
+    WEIR__EACH_DEVICE (device, runtime) {
+        free_device(device);
+    }
+    for (weir_backend_options_t *options = runtime->option_sets, *next; options != NULL; options = next) {
+        next = options->next;
+        free(options);
+    }
+    free(runtime->devices);
+    free(runtime->options);
+    weir__helpers_destroy(&runtime->helpers);
+    uv_rwlock_destroy(&runtime->memory_lock);
+    free(runtime);
+}
+
+static void wake(weir__monitor_t *monitor) {
+    weir__lock(monitor);
+    weir__broadcast(monitor);
+    weir__unlock(monitor);
+}
+
+void weir__device_wake(weir__device_t *device) {
+    wake(&device->monitor);
+    WEIR__EACH_STREAM (stream, device) {
+        wake(&stream->monitor);
+    }
+}
+
+void *weir__handle_take(weir__table_t *table, weir__runtime_t *runtime) {
+    weir__handle_t *handle = weir__slot_take(table, runtime);
+    if (handle == NULL) return NULL;
+    weir__runtime_retain(runtime);
+    handle->runtime = runtime;
+    return handle;
+}
+
+void weir__handle_finalize(void *object) {
+    weir__handle_t *handle = object;
+    weir__runtime_release(handle->runtime);
+    handle->runtime = NULL;
+}
+
+void weir__handle_discard(weir__handle_t *handle) {
+    weir__handle_finalize(handle);
+    weir__slot_give_back(&handle->slot);
+}
+
+weir_status_t weir__handle_publish(weir__handle_t *handle, uint64_t *out_id) {
+    weir__slot_publish(&handle->slot);
+    bool closed = atomic_load(&handle->runtime->phase) == WEIR__RUNTIME_CLOSED;
+    if (closed) {
+        (void)weir__slot_retire(&handle->slot);
+    } else {
+        *out_id = weir__slot_id(&handle->slot);
+    }
+    weir__unpin(handle);
+    return closed ? WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "the runtime was closed") : WEIR_OK;
+}
+
+weir_status_t weir__check_same_runtime(const weir__runtime_t *a, const weir__runtime_t *b, const char *what) {
+    return a == b ? WEIR_OK : WEIR__INVALID("the %s belongs to another runtime", what);
+}
+
+weir_status_t weir__finish_device(const char *call, weir__device_handle_t *pinned, weir_status_t status) {
+    status = weir__blame_device(pinned->device, status);
+    weir__unpin(pinned);
+    return weir__finish(call, status);
+}

@@ -1,0 +1,31 @@
+/* Pinned buffers that stand in for pageable memory. Those that call the vendor need the backend kept open. */
+#ifndef WEIR_CORE_STAGING_H
+#define WEIR_CORE_STAGING_H
+
+#include "core/objects.h"
+
+struct weir__staging {
+    weir__staging_t *next;
+    weir__device_t *device;
+    _Atomic unsigned references; /* the last release acquires the others' use */
+    size_t capacity;
+    void *memory;
+    void *destination; /* of a download */
+    size_t size;
+};
+
+/* A buffer at rest that fits, or NULL. Makes no vendor call. */
+weir__staging_t *weir__staging_reuse(weir__device_t *device, size_t size);
+
+/* A new buffer. OUT_OF_MEMORY if too much is in flight already. */
+weir_status_t weir__staging_create(weir__device_t *device, size_t size, weir__staging_t **out);
+
+/* Makes no vendor call. NULL does nothing. */
+void weir__staging_release(weir__staging_t *staging);
+
+/* Frees buffers at rest until at most `keep` bytes of them are left. */
+weir_status_t weir__staging_trim(weir__device_t *device, size_t keep);
+
+#define WEIR__STAGING_KEPT ((size_t)64 << 20)
+
+#endif

@@ -1,0 +1,94 @@
+#include "core/stream.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "core/native_event.h"
+#include "core/queue.h"
+
+static weir__stream_t *allocate(void) {
+    weir__stream_t *stream = calloc(1, sizeof *stream);
+    if (stream != NULL && weir__monitor_init(&stream->monitor) == WEIR_OK) {
+        if (weir__mutex_init(&stream->events.lock) == WEIR_OK) return stream;
+        weir__monitor_destroy(&stream->monitor);
+    }
+    free(stream);
+    weir__cause_set(0, "no host memory for a stream");
+    return NULL;
+}
+
+weir__stream_t *weir__stream_add_locked(weir__device_t *device, weir_stream_kind_t kind, weir_priority_t priority,
+                                        const char *name) {
+    weir__stream_t *stream = allocate();
+    if (stream == NULL) return NULL;
+    if ((stream->queue = weir__queue_create(stream)) == NULL) {
+        weir__stream_free(stream);
+        return NULL;
+    }
+    stream->device = device;
+    stream->kind = kind;
+    stream->priority = priority;
+    stream->options = atomic_load(&device->options);
+    stream->held = stream->leased = true;
+    weir__text_copy(stream->name, sizeof stream->name, name);
+    weir__list_init(&stream->link);
+
+    if (device->last_stream != NULL) {
+        atomic_store(&device->last_stream->next, stream);
+    } else {
+        device->first_stream = stream;
+    }
+    device->last_stream = stream;
+    return stream;
+}
+
+void weir__stream_free(weir__stream_t *stream) {
+    for (weir__step_t *step = stream->spare_steps, *next; step != NULL; step = next) {
+        next = step->next;
+        free(step);
+    }
+    weir__queue_release(stream->queue);
+    weir__native_events_forget(stream);
+    uv_mutex_destroy(&stream->events.lock);
+    weir__monitor_destroy(&stream->monitor);
+    free(stream);
+}
+
+static void describe_backlog(weir__queue_t *queue, weir_stream_info_t *out) {
+    for (const weir__step_t *step = queue->head; step != NULL; step = step->next) {
+        if (step == queue->enqueuing || step->work_count == 0) continue;
+        weir__text_copy(out->work, sizeof out->work, step->name);
+        break;
+    }
+    const weir__step_t *wait = weir__queue_find_blocker_locked(queue, atomic_load(&queue->failed_from) - 1);
+    if (wait != NULL && wait->source.queue != queue)
+        out->waiting_on.id = atomic_load(&wait->source.queue->stream->handle);
+}
+
+bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
+    weir__lock(&stream->monitor);
+    weir__queue_t *queue = stream->queue;
+    weir__queue_advance_locked(queue);
+    *out = (weir_stream_info_t){
+        .struct_size = sizeof *out,
+        .stream = {atomic_load(&stream->handle)},
+        .device = {stream->device->handle},
+        .generation = stream->generation,
+        .submitted = stream->submitted,
+        .completed = stream->completed,
+        .kind = stream->kind,
+        .priority = stream->priority,
+        .health = weir__queue_health(queue),
+        .vendor_code = queue->fault.vendor_code,
+    };
+    weir__text_copy(out->name, sizeof out->name, stream->name);
+    describe_backlog(queue, out);
+    bool present = out->stream.id != 0 && (stream->held || (queue->made && !weir__is_imported(stream)));
+    weir__unlock(&stream->monitor);
+    return present;
+}
+
+weir_status_t weir__check_priority(weir_priority_t priority) {
+    return (unsigned)priority < WEIR__PRIORITIES ? WEIR_OK : WEIR__INVALID("unknown priority %d", (int)priority);
+}

@@ -1,0 +1,108 @@
+/* The calls of sim.h: a shim that finds the simulator behind the core's handles. */
+#include <weir/sim.h>
+
+#include "backends/sim/session.h"
+#include "backends/sim/stream.h"
+#include "backends/sim/table.h"
+#include "base/arguments.h"
+#include "base/error.h"
+#include "core/enqueue.h"
+#include "core/lease.h"
+
+static weir_status_t check_simulated(const weir__runtime_t *runtime) {
+    if (runtime->backend.open == weir__sim_entry(&runtime->host)->open) return WEIR_OK;
+    return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "the backend is %s, not the simulator", runtime->backend.name);
+}
+
+/* Keeps the session open until weir__driver_leave. Unlike weir__driver_enter, it is allowed in callbacks. */
+static weir_status_t enter_session(weir__runtime_t *runtime) {
+    weir_status_t status = check_simulated(runtime);
+    if (status != WEIR_OK || weir__door_enter(&runtime->driver_calls)) return status;
+    return weir__check_open(runtime);
+}
+
+static weir__sim_device_t *device_of(const weir__device_t *device) {
+    return &((weir__sim_session_t *)device->runtime->self)->machine->devices[device->index];
+}
+
+static weir_status_t enqueue_gate(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
+    weir__sim_device_t *device = device_of(bound->device);
+    weir__sim_signal_t *gate = weir__sim_signal_create(&weir__sim_gates, bound->self, device, WEIR__SIM_PENDING, false);
+    if (gate == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
+    weir__step_name(entry->step, "gate");
+    weir__sim_command_t wait = {WEIR__SIM_WAIT, .signal = gate};
+    weir_status_t status = weir__sim_enqueue(device, entry->queue->native.native, &wait);
+    if (status == WEIR_OK) {
+        ((weir_sim_gate_t *)arg)->id = weir__slot_id(&gate->slot);
+    } else {
+        (void)weir__slot_retire(&gate->slot);
+    }
+    weir__slot_unpin(&gate->slot);
+    return status;
+}
+
+weir_status_t weir_sim_gate(weir_stream_t stream, weir_sim_gate_t *out) {
+    WEIR__REQUIRE(out);
+    WEIR__PIN_STREAM(lease, stream);
+    weir_status_t status = check_simulated(lease->handle.runtime);
+    if (status == WEIR_OK) status = weir__enqueue(lease->stream, WEIR__ENTER_SHARED, enqueue_gate, out);
+    return WEIR__FINISH_STREAM(lease, status);
+}
+
+weir_status_t weir_sim_open(weir_sim_gate_t gate) {
+    WEIR__PIN(weir__sim_signal_t, pinned, weir__sim_gates, gate);
+    bool first = weir__sim_gate_open(pinned);
+    weir__slot_unpin(&pinned->slot);
+    return first ? WEIR_OK : WEIR__FINISH(weir__handle_refuse(&weir__sim_gates, gate.id));
+}
+
+static weir_status_t enqueue_fault(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
+    weir__step_name(entry->step, "fault");
+    return weir__sim_enqueue(device_of(bound->device), entry->queue->native.native, arg);
+}
+
+weir_status_t weir_sim_fault(weir_stream_t stream, weir_status_t kind, int vendor_code) {
+    WEIR__PIN_STREAM(lease, stream);
+    weir__sim_command_t command = {WEIR__SIM_FAULT, .fault = weir__sim_pack(kind, vendor_code)};
+    weir_status_t status = check_simulated(lease->handle.runtime);
+    if (status == WEIR_OK && (!weir__is_fault(kind) || kind == WEIR_ERROR_ABORTED)) {
+        status = WEIR__INVALID("`kind` is %s, not STREAM_FAULT, DEVICE_FAULT or DEVICE_LOST", weir_status_name(kind));
+    }
+    if (status == WEIR_OK) status = weir__enqueue(lease->stream, WEIR__ENTER_SHARED, enqueue_fault, &command);
+    return WEIR__FINISH_STREAM(lease, status);
+}
+
+weir_status_t weir_sim_fail_call(weir_runtime_t runtime, uint64_t nth, bool persistent) {
+    WEIR__PIN_RUNTIME(pinned, runtime);
+    weir_status_t status = enter_session(pinned->runtime);
+    if (status == WEIR_OK) {
+        weir__sim_arm_failure(pinned->runtime->self, nth, persistent);
+        weir__driver_leave(pinned->runtime);
+    }
+    weir__unpin(pinned);
+    return WEIR__FINISH(status);
+}
+
+int weir_sim_launch(void *native, weir_host_fn fn, void *arg) {
+    return weir__sim_vendor_launch(native, fn, arg);
+}
+
+weir_status_t weir_sim_stats(weir_device_t device, weir_sim_stats_t *out) {
+    WEIR__REQUIRE(out);
+    WEIR__PIN_DEVICE(pinned, device);
+    weir_status_t status = weir__struct_check(out, WEIR__SIZE_THROUGH(weir_sim_stats_t, misuses));
+    if (status == WEIR_OK && (status = enter_session(pinned->handle.runtime)) == WEIR_OK) {
+        weir__sim_device_t *simulated = device_of(pinned->device);
+        weir_sim_stats_t stats = {
+            .live_streams = atomic_load(&simulated->streams),
+            .live_events = atomic_load(&simulated->events),
+            .peak_events = atomic_load(&simulated->peak_events),
+            .live_bytes = atomic_load(&simulated->device_bytes) + atomic_load(&simulated->pinned_bytes),
+            .backend_calls = atomic_load(&simulated->calls),
+            .misuses = atomic_load(&simulated->misuses),
+        };
+        weir__driver_leave(pinned->handle.runtime);
+        weir__struct_write(out, &stats, sizeof stats);
+    }
+    return WEIR__FINISH_DEVICE(pinned, status);
+}
