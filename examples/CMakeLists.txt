@@ -1,0 +1,22 @@
+foreach(example IN ITEMS first_steps guards contexts server_loop autotuner demo)
+  add_executable(${example} ${example}.c)
+  target_link_libraries(${example} PRIVATE weir::weir)
+endforeach()
+target_link_libraries(server_loop PRIVATE weir::libuv)
+
+if(NOT COMMAND weir_add_test)
+  return()
+endif()
+
+# Each must succeed, and print what matches the pattern.
+function(weir_add_example_test example pattern)
+  weir_add_test(example.${example} sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh ${pattern}
+                $<TARGET_FILE:${example}>)
+endfunction()
+
+weir_add_example_test(first_steps "hello from the device")
+weir_add_example_test(guards "embed on default attend on side project on default")
+weir_add_example_test(contexts "context-0 ran 1. context-1 ran 1. context-2 ran 1. gathered abc")
+weir_add_example_test(server_loop "answered 8 of 8")
+weir_add_example_test(autotuner "is now mlir .* mlir: best tile 64, 1 failed, .* is now triton .* generation 4")
+weir_add_test(example.demo sh ${PROJECT_SOURCE_DIR}/tests/scripts/demo.sh $<TARGET_FILE:demo>)

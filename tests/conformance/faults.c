@@ -1,0 +1,279 @@
+/* How faults stick and travel, and abort and stop. */
+#include "suite.h"
+
+typedef struct {
+    atomic_int ran;
+    atomic_int dropped;
+} fate_t;
+
+static void note_dropped(void *fate) {
+    atomic_fetch_add(&((fate_t *)fate)->dropped, 1);
+}
+
+static weir_status_t launch_tracked(weir_stream_t stream, fate_t *fate) {
+    return weir_stream_launch(stream, bump, fate, &(weir_work_t){sizeof(weir_work_t), .dropped = note_dropped});
+}
+
+static int submit_nothing(void *native, void *counter) {
+    (void)native;
+    return bump(counter);
+}
+
+CASE(the_first_fault_sticks_and_every_call_reports_it) {
+    weir_stream_t stream = acquire("decoder");
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 8);
+    ok(weir_stream_launch(stream, fail_work, NULL, &(weir_work_t){sizeof(weir_work_t), .name = "softmax"}));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    assert_string_equal(weir_last_error(), "weir_stream_synchronize: device 0, stream \"decoder\": the host function "
+                                           "\"softmax\" returned 77; call weir_stream_recover");
+    ok(weir_stream_abort(stream));
+
+    fate_t fate = {0};
+    for (int call = 0; call < 9; call++) {
+        weir_status_t status = WEIR_OK;
+        if (call == 0) status = weir_stream_query(stream);
+        if (call == 1) status = weir_stream_synchronize(stream, 0);
+        if (call == 2) status = launch_tracked(stream, &fate);
+        if (call == 3) status = weir_stream_submit(stream, submit_nothing, &fate, NULL);
+        if (call == 4) status = weir_stream_copy(stream, memory, &call, sizeof call, WEIR_COPY_TO_DEVICE);
+        if (call == 5) status = weir_stream_fill(stream, memory, 0, 8);
+        if (call == 6) status = weir_stream_wait_event(stream, new_event(0));
+        if (call == 7) status = weir_stream_wait_stream(stream, default_stream());
+        if (call == 8) status = weir_device_synchronize(rig.device, LONG);
+        expect(WEIR_ERROR_STREAM_FAULT, status);
+        assert_int_equal(weir_last_vendor_code(), FAULT_CODE);
+    }
+    expect(WEIR_ERROR_STREAM_FAULT, info_of(stream).health);
+    assert_int_equal(info_of(stream).vendor_code, FAULT_CODE);
+    assert_int_equal(count_logged("<0> device 0, stream \"decoder\""), 1);
+    assert_works(default_stream());
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_int_equal(fate.ran + fate.dropped, 0);
+}
+
+CASE(a_host_function_behind_a_fault_is_dropped_once) {
+    need(WEIR_CAP_ASYNC_HOST_FN);
+    weir_stream_t stream = acquire("A");
+    fate_t before = {0};
+    fate_t after = {0};
+    gate_t *closed = gate(stream);
+    ok(launch_tracked(stream, &before));
+    ok(weir_stream_launch(stream, fail_work, NULL, NULL));
+    for (int i = 0; i < 100; i++) ok(launch_tracked(stream, &after));
+    open_gate(closed);
+    eventually(after.dropped == 100);
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_true(before.ran == 1 && before.dropped == 0 && after.ran == 0 && after.dropped == 100);
+}
+
+static void block_when_dropped(void *latch) {
+    (void)block_on(latch);
+}
+
+CASE(dropped_does_not_run_on_the_thread_that_finds_the_fault) {
+    need(WEIR_CAP_ASYNC_HOST_FN);
+    weir_stream_t stream = acquire("A");
+    latch_t *lock_of_this_thread = new_latch();
+    (void)gate(stream);
+    ok(weir_stream_launch(stream, fail_work, lock_of_this_thread,
+                          &(weir_work_t){sizeof(weir_work_t), .dropped = block_when_dropped}));
+    ok(weir_stream_abort(stream));
+    await_arrival(lock_of_this_thread);
+    expect(WEIR_ERROR_ABORTED, weir_stream_query(stream));
+}
+
+CASE(a_recording_from_before_a_fault_stays_ok) {
+    need_simulator();
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    weir_event_t before = record(stream);
+    ok(weir_sim_fault(stream, WEIR_ERROR_STREAM_FAULT, 507015));
+    weir_event_t after = record(stream);
+    open_gate(closed);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    expect_message("507015");
+    for (int recovered = 0; recovered < 2; recovered++) {
+        ok(weir_event_synchronize(before, LONG));
+        expect(WEIR_ERROR_STREAM_FAULT, weir_event_synchronize(after, LONG));
+        expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(after));
+        assert_int_equal(weir_last_vendor_code(), 507015);
+        ok(weir_stream_recover(stream, NULL, LONG));
+    }
+    ok(weir_event_record(after, stream));
+    ok(weir_event_synchronize(after, LONG));
+}
+
+CASE(record_on_a_faulted_stream_makes_a_failed_recording) {
+    weir_stream_t a = acquire("A");
+    weir_stream_t b = acquire("B");
+    weir_event_t event = record(b);
+    ok(weir_event_synchronize(event, LONG));
+    fault_now(a);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_record(event, a));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
+    ok(weir_stream_recover(a, NULL, LONG));
+    ok(weir_stream_wait_event(b, event));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_query(b));
+    expect_message("waited for stream \"A\"");
+    assert_int_equal(weir_last_vendor_code(), FAULT_CODE);
+}
+
+CASE(a_fault_travels_along_waits_and_spares_earlier_work) {
+    need_simulator();
+    weir_stream_t chain[] = {acquire("A"), acquire("B"), acquire("C")};
+    gate_t *gates[] = {gate(chain[0]), gate(chain[1])};
+    weir_event_t earlier = record(chain[1]);
+    ok(weir_sim_fault(chain[0], WEIR_ERROR_STREAM_FAULT, 9));
+    ok(weir_stream_wait_stream(chain[1], chain[0]));
+    ok(weir_stream_wait_stream(chain[2], chain[1]));
+    weir_event_t last = record(chain[2]);
+    open_gate(gates[0]);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_synchronize(last, LONG));
+    assert_int_equal(weir_last_vendor_code(), 9);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_query(chain[1]));
+    expect(WEIR_NOT_READY, weir_event_query(earlier));
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(chain[1], NULL, SHORT));
+    open_gate(gates[1]);
+    ok(weir_stream_recover(chain[1], NULL, LONG));
+    ok(weir_event_query(earlier));
+}
+
+CASE(a_stream_that_ran_past_a_failed_recording_is_not_ok) {
+    need_simulator();
+    reopen((weir_config_t){.options = "sim.failure_mode=continue"});
+    weir_stream_t a = acquire("A");
+    weir_stream_t b = acquire("B");
+    latch_t *ran_on = new_latch();
+    gate_t *closed = gate(a);
+    ok(weir_sim_fault(a, WEIR_ERROR_STREAM_FAULT, 9));
+    ok(weir_stream_wait_stream(b, a));
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(weir_sim_launch(native_of(b), block_on, ran_on), 0);
+    open_latch(ran_on);
+    open_gate(closed);
+    await_arrival(ran_on);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(b, LONG));
+}
+
+CASE(a_device_fault_reaches_another_device_as_a_stream_fault) {
+    need_simulator();
+    weir_device_t second = need_second_device();
+    weir_stream_t remote = acquire_on(second, "remote");
+    ok(weir_sim_fault(default_stream(), WEIR_ERROR_DEVICE_FAULT, 9));
+    ok(weir_stream_wait_event(remote, record(default_stream())));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(remote, LONG));
+    assert_works(acquire_on(second, "unharmed"));
+}
+
+CASE(abort_wakes_waiters_and_refuses_work_until_recovery) {
+    weir_stream_t a = acquire("A");
+    weir_stream_t b = acquire("B");
+    weir_event_t done = record(a);
+    ok(weir_event_synchronize(done, LONG));
+    gate_t *closed = gate(a);
+    weir_event_t pending = record(a);
+    ok(weir_stream_wait_event(b, pending));
+    task_t *waiters[] = {start_stream_wait(a), start_event_wait(pending), start_stream_wait(b)};
+    ok(weir_stream_abort(a));
+    for (size_t i = 0; i < COUNT(waiters); i++) expect(WEIR_ERROR_ABORTED, finish(waiters[i]));
+    expect(WEIR_ERROR_ABORTED, weir_stream_launch(a, fail_work, NULL, NULL));
+    ok(weir_event_query(done));
+    ok(weir_event_synchronize(record(default_stream()), LONG));
+
+    if (!rig.simulated || !has(WEIR_CAP_ABORT)) open_gate(closed);
+    ok(weir_stream_recover(a, NULL, LONG));
+    assert_works(a);
+    expect(WEIR_ERROR_ABORTED, weir_event_query(pending));
+    expect(WEIR_ERROR_ABORTED, weir_stream_query(b));
+}
+
+CASE(stop_wakes_every_waiter_of_its_device_alone) {
+    weir_stream_t remote = acquire_on(need_second_device(), "remote");
+    weir_stream_t a = acquire("A");
+    gate_t *gates[] = {gate(a), gate(default_stream())};
+    task_t *waiters[] = {start_stream_wait(a), start_event_wait(record(default_stream()))};
+    ok(weir_device_stop(rig.device, 0));
+    for (size_t i = 0; i < COUNT(waiters); i++) expect(WEIR_ERROR_ABORTED, finish(waiters[i]));
+
+    weir_stream_t shared;
+    weir_event_t event = new_event(0);
+    weir_device_info_t info = {.struct_size = sizeof info};
+    ok(weir_stream_shared(rig.device, WEIR_PRIORITY_NORMAL, &shared));
+    expect(WEIR_ERROR_ABORTED, weir_event_record(event, shared));
+    expect(WEIR_ERROR_ABORTED, weir_event_query(event));
+    expect(WEIR_ERROR_ABORTED, weir_stream_acquire(rig.device, NULL, 0, &a));
+    expect(WEIR_ERROR_ABORTED, weir_stream_recover(a, NULL, LONG));
+    expect_message("call weir_device_recover");
+    ok(weir_device_info(rig.device, &info));
+    expect(WEIR_ERROR_ABORTED, info.health);
+    assert_works(remote);
+
+    open_gate(gates[0]);
+    open_gate(gates[1]);
+    ok(weir_device_recover(rig.device, NULL, LONG));
+    assert_works(shared);
+    assert_works(default_stream());
+    assert_int_equal(info_of(remote).generation, 0);
+}
+
+CASE(without_whole_device_only_weirs_own_streams_are_stopped) {
+    need_simulator();
+    need(WEIR_CAP_ABORT);
+    weir_runtime_t host = open_another((weir_config_t){0});
+    weir_device_t same_card;
+    ok(weir_device_get(host, 0, &same_card));
+    weir_stream_t theirs = acquire_on(same_card, "the host's");
+    (void)gate(theirs);
+    (void)gate(default_stream());
+    ok(weir_device_stop(rig.device, 0));
+    ok(weir_device_recover(rig.device, NULL, LONG));
+    weir_recover_options_t whole = {sizeof whole, .flags = WEIR_RECOVER_WHOLE_DEVICE};
+    ok(weir_device_recover(rig.device, &whole, LONG)); /* nothing is wrong, so nothing needs it */
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(theirs, SHORT));
+    fault_now(default_stream());
+    ok(weir_device_recover(rig.device, &whole, LONG));
+    expect(WEIR_ERROR_ABORTED, weir_stream_synchronize(theirs, LONG));
+    assert_works(default_stream());
+    ok(weir_runtime_close(host, LONG));
+}
+
+CASE(a_faults_scope_decides_what_mends_it) {
+    need_simulator();
+    weir_stream_t a = acquire("A");
+    ok(weir_sim_fault(a, WEIR_ERROR_DEVICE_FAULT, 507053));
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_synchronize(a, LONG));
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_query(default_stream()));
+    assert_int_equal(weir_last_vendor_code(), 507053);
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_recover(a, NULL, LONG));
+    expect_message("call weir_device_recover");
+    if (!simulator_lacks("repair")) {
+        ok(weir_device_recover(rig.device, NULL, LONG));
+        assert_works(default_stream());
+        expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_query(a));
+        expect_message("call weir_stream_recover");
+        ok(weir_stream_recover(a, NULL, LONG));
+        ok(weir_sim_fault(a, WEIR_ERROR_DEVICE_LOST, 507010));
+    }
+    expect(WEIR_ERROR_DEVICE_LOST, weir_device_recover(rig.device, NULL, LONG));
+    expect_message("restart the process");
+    expect(WEIR_ERROR_DEVICE_LOST, weir_stream_recover(a, NULL, LONG));
+    assert_works(acquire_on(need_second_device(), "unharmed"));
+}
+
+int test_faults(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(the_first_fault_sticks_and_every_call_reports_it),
+        TEST(a_host_function_behind_a_fault_is_dropped_once),
+        TEST(dropped_does_not_run_on_the_thread_that_finds_the_fault),
+        TEST(a_recording_from_before_a_fault_stays_ok),
+        TEST(record_on_a_faulted_stream_makes_a_failed_recording),
+        TEST(a_fault_travels_along_waits_and_spares_earlier_work),
+        TEST(a_stream_that_ran_past_a_failed_recording_is_not_ok),
+        TEST(a_device_fault_reaches_another_device_as_a_stream_fault),
+        TEST(abort_wakes_waiters_and_refuses_work_until_recovery),
+        TEST(stop_wakes_every_waiter_of_its_device_alone),
+        TEST(without_whole_device_only_weirs_own_streams_are_stopped),
+        TEST(a_faults_scope_decides_what_mends_it),
+    };
+    return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
+}

@@ -1,0 +1,226 @@
+/* Memory, copies, fills and deferred frees. */
+#include "suite.h"
+
+static uint64_t live_bytes_after_collecting(void) {
+    ok(weir_memory_free(rig.device, allocate(WEIR_MEMORY_DEVICE, 1)));
+    return stats_of(rig.device).live_bytes;
+}
+
+static void expect_on_device(weir_stream_t stream, const void *memory, const char *text) {
+    char copy[64] = "";
+    ok(weir_stream_copy(stream, copy, memory, strlen(text), WEIR_COPY_TO_HOST));
+    ok(weir_stream_synchronize(stream, LONG));
+    assert_string_equal(copy, text);
+}
+
+CASE(memory_is_aligned_and_freed_once) {
+    for (weir_memory_t kind = WEIR_MEMORY_DEVICE; kind <= WEIR_MEMORY_PINNED_HOST; kind++) {
+        for (size_t size = 1; size < 100000; size = size * 7 + 1) {
+            char *memory = allocate(kind, size + 1);
+            assert_int_equal((uintptr_t)memory % 64, 0);
+            expect(WEIR_ERROR_INVALID_ARGUMENT, weir_memory_free(rig.device, memory + 1));
+            ok(weir_memory_free(rig.device, memory));
+            expect(WEIR_ERROR_INVALID_ARGUMENT, weir_memory_free(rig.device, memory));
+        }
+        assert_null(allocate(kind, 0));
+    }
+    ok(weir_memory_free(rig.device, NULL));
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_memory_free(need_second_device(), allocate(WEIR_MEMORY_DEVICE, 1)));
+    expect_message("belongs to device 0");
+}
+
+CASE(running_out_of_memory_is_no_fault) {
+    void *memory = NULL;
+    expect(WEIR_ERROR_OUT_OF_MEMORY, weir_memory_alloc(rig.device, WEIR_MEMORY_DEVICE, (size_t)1 << 50, &memory));
+    assert_null(memory);
+    assert_works(default_stream());
+}
+
+CASE(memory_info_is_true_or_unsupported) {
+    uint64_t before = 0;
+    uint64_t after = 0;
+    uint64_t total = 0;
+    assert_works(default_stream());
+    weir_status_t status = weir_memory_info(rig.device, &before, &total);
+    if (rig.simulated) expect(simulator_lacks("memory_info") ? WEIR_ERROR_UNSUPPORTED : WEIR_OK, status);
+    if (status == WEIR_ERROR_UNSUPPORTED) return;
+    (void)allocate(WEIR_MEMORY_DEVICE, 1 << 24);
+    ok(weir_memory_info(rig.device, &after, &total));
+    assert_true(after < before && before <= total);
+}
+
+CASE(data_makes_the_round_trip_from_any_host_memory) {
+    enum { LARGEST = (3 << 20) + 17 };
+    static unsigned char pageable[2][LARGEST + 1];
+    unsigned char *pinned[] = {allocate(WEIR_MEMORY_PINNED_HOST, LARGEST + 1),
+                               allocate(WEIR_MEMORY_PINNED_HOST, LARGEST + 1)};
+    char *device[] = {allocate(WEIR_MEMORY_DEVICE, LARGEST + 1), allocate(WEIR_MEMORY_DEVICE, LARGEST + 1)};
+    weir_stream_t stream = acquire("copier");
+    const size_t sizes[] = {0, 1, 63, 4097, LARGEST};
+    for (unsigned round = 0; round < 4 * COUNT(sizes); round++) {
+        size_t size = sizes[round / 4];
+        size_t offset = round % 2;
+        unsigned char *in = (round % 4 < 2 ? pageable[0] : pinned[0]) + offset;
+        unsigned char *out = (round % 4 < 2 ? pageable[1] : pinned[1]) + offset;
+        for (size_t i = 0; i < size; i++) in[i] = (unsigned char)(i * 31 + i / 251 + round);
+        ok(weir_stream_copy(stream, device[0] + offset, in, size, WEIR_COPY_TO_DEVICE));
+        ok(weir_stream_copy(stream, device[1], device[0] + offset, size, WEIR_COPY_ON_DEVICE));
+        ok(weir_stream_copy(stream, out, device[1], size, WEIR_COPY_TO_HOST));
+        ok(weir_stream_synchronize(stream, LONG));
+        assert_int_equal(memcmp(out, in, size), 0);
+    }
+    ok(weir_stream_fill(stream, device[1] + 1, 0xAB, LARGEST - 2));
+    ok(weir_stream_copy(stream, pageable[1], device[1], LARGEST, WEIR_COPY_TO_HOST));
+    ok(weir_stream_synchronize(stream, LONG));
+    memset(pinned[0] + 2, 0xAB, LARGEST - 2);
+    assert_int_equal(memcmp(pageable[1], pinned[0] + 1, LARGEST), 0);
+}
+
+typedef struct {
+    weir_stream_t stream;
+    char *memory;
+} upload_t;
+
+static weir_status_t upload_and_scribble(void *arg) {
+    const upload_t *upload = arg;
+    char text[] = "later";
+    weir_status_t status = weir_stream_copy(upload->stream, upload->memory, text, 5, WEIR_COPY_TO_DEVICE);
+    memset(text, '?', 5);
+    return status == WEIR_OK ? weir_stream_fill(upload->stream, upload->memory, 'L', 1) : status;
+}
+
+CASE(copies_keep_stream_order_and_a_pageable_source_is_read_at_once) {
+    upload_t upload = {acquire("held"), allocate(WEIR_MEMORY_DEVICE, 64)};
+    ok(weir_stream_copy(upload.stream, upload.memory, "early", 5, WEIR_COPY_TO_DEVICE));
+    ok(weir_stream_synchronize(upload.stream, LONG));
+    gate_t *closed = gate(upload.stream);
+    task_t *task = start(upload_and_scribble, &upload);
+    if (has(WEIR_CAP_ASYNC_COPY) && rig.simulated) ok(finish(task));
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(upload.stream, SHORT));
+    if (rig.simulated) expect_on_device(default_stream(), upload.memory, "early");
+    open_gate(closed);
+    ok(finish(task));
+    expect_on_device(upload.stream, upload.memory, "Later");
+}
+
+CASE(an_abort_wakes_a_copy_that_blocks) {
+    upload_t upload = {acquire("held"), allocate(WEIR_MEMORY_DEVICE, 64)};
+    if (has(WEIR_CAP_ASYNC_COPY)) skip();
+    (void)gate(upload.stream);
+    task_t *task = start(upload_and_scribble, &upload);
+    ok(weir_stream_abort(upload.stream));
+    expect(WEIR_ERROR_ABORTED, finish(task));
+}
+
+CASE(device_memory_may_come_from_elsewhere) {
+    weir_runtime_t other = open_another((weir_config_t){0});
+    weir_device_t same_card;
+    void *theirs = NULL;
+    ok(weir_device_get(other, 0, &same_card));
+    ok(weir_memory_alloc(same_card, WEIR_MEMORY_DEVICE, 64, &theirs));
+    ok(weir_stream_copy(default_stream(), theirs, "guest", 5, WEIR_COPY_TO_DEVICE));
+    expect_on_device(default_stream(), theirs, "guest");
+    ok(weir_runtime_close(other, LONG));
+}
+
+CASE(copies_that_cannot_be_right_are_refused) {
+    weir_stream_t stream = default_stream();
+    char *device = allocate(WEIR_MEMORY_DEVICE, 64);
+    char *pinned = allocate(WEIR_MEMORY_PINNED_HOST, 128);
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_copy(stream, device + 1, pinned, 64, WEIR_COPY_TO_DEVICE));
+    expect_message("has 63 left");
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_fill(stream, device, 0, 65));
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_copy(stream, device, pinned, 8, WEIR_COPY_TO_HOST));
+    expect_message("`dst` is device memory");
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_copy(stream, device + 4, device, 8, WEIR_COPY_ON_DEVICE));
+    expect_message("overlap");
+    assert_int_equal(info_of(stream).submitted, 0);
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_fill(acquire_on(need_second_device(), NULL), device, 0, 8));
+    expect_message("is on device 0");
+}
+
+CASE(free_does_not_synchronize) {
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
+    (void)gate(default_stream());
+    ok(weir_memory_free(rig.device, memory));
+    expect(WEIR_NOT_READY, weir_stream_query(default_stream()));
+}
+
+CASE(a_deferred_free_waits_for_every_stream) {
+    need_simulator();
+    weir_stream_t streams[] = {acquire("B"), acquire_on(need_second_device(), "C")};
+    gate_t *gates[] = {gate(streams[0]), gate(streams[1])};
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 1000);
+    ok(weir_memory_free_after(rig.device, memory, streams, 2));
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_memory_free(rig.device, memory));
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_memory_free_after(rig.device, memory, NULL, 0));
+    open_gate(gates[0]);
+    ok(weir_device_synchronize(rig.device, LONG));
+    assert_int_equal(live_bytes_after_collecting(), 1000);
+    ok(weir_stream_release(streams[1]));
+    assert_int_equal(live_bytes_after_collecting(), 1000);
+    open_gate(gates[1]);
+    eventually(live_bytes_after_collecting() == 0);
+}
+
+CASE(a_deferred_free_does_not_wait_for_later_work) {
+    need_simulator();
+    if (simulator_lacks("safe_events")) skip();
+    weir_stream_t stream = acquire("A");
+    gate_t *earlier = gate(stream);
+    ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 1000), &stream, 1));
+    (void)gate(stream);
+    open_gate(earlier);
+    eventually(live_bytes_after_collecting() == 0);
+}
+
+CASE(a_released_stream_stands_for_its_remaining_work) {
+    need_simulator();
+    reopen((weir_config_t){.pool_streams = 1});
+    weir_stream_t stream = acquire("A");
+    weir_stream_t heir;
+    gate_t *closed = gate(stream);
+    ok(weir_stream_release(stream));
+    ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 1000), &stream, 1));
+    weir_acquire_options_t options = {sizeof options, .flags = WEIR_ACQUIRE_ALLOW_DRAINING};
+    ok(weir_stream_acquire(rig.device, &options, 0, &heir));
+    ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 24), &stream, 1));
+    assert_int_equal(live_bytes_after_collecting(), 1024);
+    open_gate(closed);
+    ok(weir_device_synchronize(rig.device, LONG));
+    assert_int_equal(stats_of(rig.device).live_bytes, 0);
+    expect(WEIR_ERROR_STALE_HANDLE,
+           weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 8), &(weir_stream_t){0}, 1));
+}
+
+CASE(a_fault_alone_frees_nothing) {
+    need_simulator();
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 1000), &stream, 1));
+    ok(weir_stream_abort(stream));
+    expect(WEIR_ERROR_ABORTED, weir_device_synchronize(rig.device, LONG));
+    assert_int_equal(live_bytes_after_collecting(), 1000);
+    open_gate(closed);
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_int_equal(stats_of(rig.device).live_bytes, 0);
+}
+
+int test_memory(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(memory_is_aligned_and_freed_once),
+        TEST(running_out_of_memory_is_no_fault),
+        TEST(memory_info_is_true_or_unsupported),
+        TEST(data_makes_the_round_trip_from_any_host_memory),
+        TEST(copies_keep_stream_order_and_a_pageable_source_is_read_at_once),
+        TEST(an_abort_wakes_a_copy_that_blocks),
+        TEST(device_memory_may_come_from_elsewhere),
+        TEST(copies_that_cannot_be_right_are_refused),
+        TEST(free_does_not_synchronize),
+        TEST(a_deferred_free_waits_for_every_stream),
+        TEST(a_deferred_free_does_not_wait_for_later_work),
+        TEST(a_released_stream_stands_for_its_remaining_work),
+        TEST(a_fault_alone_frees_nothing),
+    };
+    return cmocka_run_group_tests_name("memory", tests, NULL, NULL);
+}

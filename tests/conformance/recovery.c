@@ -1,0 +1,298 @@
+/* Stream and device recovery. */
+#include "suite.h"
+
+static const weir_recover_options_t force = {sizeof force, "test", NULL, WEIR_RECOVER_FORCE};
+
+static weir_status_t recover_device(void *arg) {
+    (void)arg;
+    return weir_device_recover(rig.device, NULL, WEIR_FOREVER);
+}
+
+CASE(recovery_keeps_handles_names_priorities_and_memory) {
+    weir_stream_t streams[4] = {default_stream()};
+    weir_acquire_options_t options = {sizeof options, "urgent", WEIR_PRIORITY_HIGH, 0};
+    ok(weir_secondary_stream(rig.device, &streams[1]));
+    ok(weir_stream_shared(rig.device, WEIR_PRIORITY_NORMAL, &streams[2]));
+    ok(weir_stream_acquire(rig.device, &options, 0, &streams[3]));
+    ok(weir_set_current_stream(streams[3], NULL));
+    ok(weir_stream_release(acquire("idle")));
+    char *memory = allocate(WEIR_MEMORY_DEVICE, 4);
+    for (size_t i = 0; i < COUNT(streams); i++) ok(weir_stream_fill(streams[i], memory + i, (uint8_t)('a' + i), 1));
+
+    ok(weir_device_recover(rig.device, &(weir_recover_options_t){sizeof force, .reason = "a new compiler"}, LONG));
+    assert_int_equal(count_logged("a new compiler"), 1);
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        assert_int_equal(info_of(streams[i]).generation, 1);
+        assert_works(streams[i]);
+    }
+    assert_string_equal(info_of(streams[3]).name, "urgent");
+    assert_int_equal(info_of(streams[3]).priority, WEIR_PRIORITY_HIGH);
+    assert_int_equal(current_stream(rig.device).id, streams[3].id);
+    assert_true(pool_flags().idle == 1 && pool_flags().held == 1);
+    char text[5] = "";
+    ok(weir_stream_copy(streams[0], text, memory, 4, WEIR_COPY_TO_HOST));
+    ok(weir_stream_synchronize(streams[0], LONG));
+    assert_string_equal(text, "abcd");
+}
+
+CASE(stream_recovery_touches_one_stream) {
+    weir_stream_t a = acquire("A");
+    weir_stream_t b = acquire("B");
+    (void)gate(b);
+    ok(weir_stream_recover(a, NULL, 0));
+    assert_int_equal(info_of(a).generation, 1);
+    assert_int_equal(info_of(b).generation, 0);
+    expect(WEIR_NOT_READY, weir_stream_query(b));
+}
+
+CASE(healthy_work_drains_first_and_a_timeout_drops_none) {
+    weir_stream_t stream = acquire("busy");
+    gate_t *closed = gate(stream);
+    weir_event_t event = record(stream);
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(stream, NULL, 0));
+    expect(WEIR_ERROR_TIMEOUT, weir_device_recover(rig.device, NULL, SHORT));
+    expect_message("WEIR_RECOVER_FORCE");
+    assert_int_equal(info_of(stream).generation + info_of(default_stream()).generation, 0);
+    ok(info_of(stream).health);
+
+    task_t *recovery = start(recover_device, NULL);
+    task_t *waiter = start_stream_wait(stream);
+    open_gate(closed);
+    ok(finish(recovery));
+    ok(finish(waiter));
+    ok(weir_event_query(event));
+    assert_works(stream);
+}
+
+CASE(force_drops_pending_work_and_the_loss_is_never_hidden) {
+    weir_stream_t lost = acquire("lost");
+    weir_stream_t released = acquire("released");
+    weir_stream_t idle = acquire("idle");
+    assert_works(idle);
+    gate_t *gates[] = {gate(lost), gate(released), gate(default_stream())};
+    weir_event_t event = record(default_stream());
+    if (!rig.simulated || !has(WEIR_CAP_ABORT)) {
+        expect(WEIR_ERROR_TIMEOUT, weir_device_recover(rig.device, &force, 0));
+        for (size_t i = 0; i < COUNT(gates); i++) open_gate(gates[i]);
+    }
+    eventually(weir_device_recover(rig.device, &force, SHORT) == WEIR_OK);
+    assert_works(idle);
+    assert_works(default_stream());
+    ok(weir_device_recover(rig.device, NULL, LONG));
+
+    expect(WEIR_ERROR_ABORTED, weir_event_query(event));
+    expect(WEIR_ERROR_ABORTED, weir_stream_synchronize(lost, LONG));
+    ok(weir_stream_recover(lost, NULL, LONG));
+    assert_works(lost);
+    expect(WEIR_ERROR_ABORTED, weir_stream_query(released));
+    ok(weir_stream_release(released));
+    eventually(pool_flags().idle == 1);
+    assert_works(acquire("its next holder"));
+}
+
+CASE(an_idle_lease_comes_through_a_stop_unharmed) {
+    weir_stream_t stream = acquire("idle");
+    assert_works(stream);
+    ok(weir_device_stop(rig.device, 0));
+    expect(WEIR_ERROR_ABORTED, weir_stream_query(stream));
+    ok(weir_device_recover(rig.device, NULL, LONG));
+    assert_works(stream);
+}
+
+CASE(recovery_waits_for_user_code_even_when_forced) {
+    need(WEIR_CAP_ASYNC_HOST_FN);
+    weir_stream_t stream = acquire("stuck");
+    latch_t *latch = new_latch();
+    ok(weir_stream_launch(stream, block_on, latch, NULL));
+    await_arrival(latch);
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(stream, &force, 0));
+    expect_message("cannot be stopped");
+    expect(WEIR_ERROR_ABORTED, weir_stream_query(stream));
+    open_latch(latch);
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_works(stream);
+}
+
+typedef struct {
+    weir_stream_t stream;
+    latch_t *latch;
+    weir_event_t event;
+    uint64_t generation;
+} submitter_t;
+
+static int record_after_latch(void *native, void *arg) {
+    (void)native;
+    submitter_t *submitter = arg;
+    weir_stream_info_t info = {.struct_size = sizeof info};
+    (void)block_on(submitter->latch);
+    (void)weir_stream_info(submitter->stream, &info);
+    submitter->generation = info.generation;
+    return weir_event_record(submitter->event, submitter->stream) != WEIR_OK;
+}
+
+static weir_status_t submit(void *submitter) {
+    return weir_stream_submit(((submitter_t *)submitter)->stream, record_after_latch, submitter, NULL);
+}
+
+CASE(a_submit_function_holds_off_recovery) {
+    submitter_t submitter = {acquire("A"), new_latch(), new_event(0), 9};
+    task_t *task = start(submit, &submitter);
+    await_arrival(submitter.latch);
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(submitter.stream, NULL, SHORT));
+    task_t *recovery = start(recover_device, NULL);
+    open_latch(submitter.latch);
+    ok(finish(task));
+    ok(finish(recovery));
+    assert_int_equal(submitter.generation, 0);
+    ok(weir_event_query(submitter.event));
+}
+
+CASE(queries_notifications_and_release_do_not_wait_for_a_recovery) {
+    weir_stream_t stream = acquire("busy");
+    weir_stream_t other = acquire("other");
+    weir_notifier_t notifier = new_notifier();
+    notice_t notice = {0};
+    (void)native_of(stream);
+    gate_t *closed = gate(stream);
+    task_t *recovery = start(recover_device, NULL);
+    for (int i = 0; i < 50; i++) {
+        expect(WEIR_NOT_READY, weir_stream_query(stream));
+        ok(info_of(stream).health);
+        ok(weir_stream_notify(stream, notifier, take_notice, &notice));
+        ok(weir_notifier_dispatch(notifier, NULL));
+    }
+    ok(weir_stream_release(other));
+    assert_false(has_finished(recovery));
+    open_gate(closed);
+    ok(finish(recovery));
+    dispatch_until(notifier, &notice.runs, 50);
+    ok(notice.status);
+}
+
+static weir_status_t launch_many(void *counter) {
+    weir_stream_t stream;
+    weir_status_t status = weir_default_stream(rig.device, &stream);
+    for (int i = 0; i < 1000 && status == WEIR_OK; i++) status = weir_stream_launch(stream, bump, counter, NULL);
+    return status;
+}
+
+CASE(submissions_wait_for_a_rebuild_and_none_is_lost) {
+    atomic_int runs = 0;
+    task_t *launcher = start(launch_many, &runs);
+    for (int i = 0; i < 20; i++) ok(weir_device_recover(rig.device, NULL, LONG));
+    ok(finish(launcher));
+    ok(weir_device_synchronize(rig.device, LONG));
+    assert_int_equal(runs, 1000);
+}
+
+CASE(recovery_leaks_nothing_and_works_at_the_stream_limit) {
+    need_simulator();
+    reopen((weir_config_t){.options = "sim.max_streams=2"});
+    weir_stream_t a = acquire("A");
+    weir_stream_t b = acquire("B");
+    for (int round = 0; round < 20; round++) {
+        ok(weir_sim_fault(a, WEIR_ERROR_STREAM_FAULT, round + 1));
+        weir_event_t event = record(a);
+        accepted(weir_stream_wait_event(b, event));
+        if (round % 2 == 0) ok(weir_event_destroy(event));
+        ok(weir_device_recover(rig.device, NULL, LONG));
+        assert_int_equal(stats_of(rig.device).live_streams, 2);
+        assert_int_equal(stats_of(rig.device).live_events, 0);
+        expect(WEIR_ERROR_STREAM_FAULT, weir_stream_query(b));
+        assert_int_equal(weir_last_vendor_code(), round + 1);
+        ok(weir_stream_recover(a, NULL, LONG));
+        ok(weir_stream_recover(b, NULL, LONG));
+    }
+}
+
+/* False once the recovery makes fewer than `nth` backend calls. */
+static bool recover_with_failing_call(uint64_t nth, bool persistent) {
+    weir_stream_t a = acquire("A");
+    assert_works(default_stream());
+    ok(weir_sim_fault(a, WEIR_ERROR_STREAM_FAULT, 1));
+    weir_event_t events[] = {record(a), record(a), record(default_stream())};
+    ok(weir_event_destroy(events[0]));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(a, LONG));
+
+    ok(weir_sim_fail_call(rig.runtime, nth, persistent));
+    weir_status_t status = weir_device_recover(rig.device, NULL, LONG);
+    ok(weir_event_destroy(events[1]));
+    ok(weir_sim_fail_call(rig.runtime, 0, false));
+    if (status != WEIR_OK) expect(WEIR_ERROR_BACKEND, status);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_query(a));
+
+    eventually(weir_device_recover(rig.device, NULL, LONG) == WEIR_OK); /* a watcher may hand in its failure late */
+    ok(weir_event_query(events[2]));
+    ok(weir_event_destroy(events[2]));
+    assert_int_equal(stats_of(rig.device).live_events, 0);
+    ok(weir_stream_recover(a, NULL, LONG));
+    assert_works(a);
+    assert_works(default_stream());
+    assert_int_equal(stats_of(rig.device).live_streams, 2);
+    ok(weir_stream_release(a));
+    return status != WEIR_OK;
+}
+
+CASE(a_recovery_that_fails_midway_is_finished_by_the_next) {
+    need_simulator();
+    uint64_t nth = 1;
+    for (; recover_with_failing_call(nth, true); nth++) (void)recover_with_failing_call(nth, false);
+    assert_true(nth > 8);
+}
+
+static int launch_natively(void *native, void *counter) {
+    return weir_sim_launch(native, bump, counter);
+}
+
+static bool runs_work_behind_a_fault(weir_stream_t stream) {
+    atomic_int runs = 0;
+    gate_t *closed = gate(stream);
+    ok(weir_sim_fault(stream, WEIR_ERROR_STREAM_FAULT, 1));
+    ok(weir_stream_submit(stream, launch_natively, &runs, NULL));
+    open_gate(closed);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    ok(weir_stream_recover(stream, NULL, LONG));
+    return runs == 1;
+}
+
+CASE(recovery_options_reach_the_new_streams_and_end_with_the_lease) {
+    need_simulator();
+    reopen((weir_config_t){.options = "sim.failure_mode=stop", .pool_streams = 1});
+    weir_recover_options_t options = {sizeof options, NULL, "acl.failure_mode=continue,sim.failure_mode=maybe", 0};
+    weir_stream_t stream = acquire("tuner");
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_recover(stream, &options, LONG));
+    options.options = "sim.devices=3";
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_recover(stream, &options, LONG));
+    assert_int_equal(info_of(stream).generation, 0);
+
+    options.options = "acl.failure_mode=continue,sim.failure_mode=continue";
+    ok(weir_stream_recover(stream, &options, LONG));
+    assert_true(runs_work_behind_a_fault(stream));
+    assert_true(runs_work_behind_a_fault(stream));
+    assert_false(runs_work_behind_a_fault(default_stream()));
+    ok(weir_stream_release(stream));
+    assert_false(runs_work_behind_a_fault(acquire("its next holder")));
+
+    ok(weir_device_recover(rig.device, &options, LONG));
+    ok(weir_stream_shared(rig.device, WEIR_PRIORITY_NORMAL, &stream));
+    assert_true(runs_work_behind_a_fault(stream));
+    assert_true(runs_work_behind_a_fault(default_stream()));
+}
+
+int test_recovery(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(recovery_keeps_handles_names_priorities_and_memory),
+        TEST(stream_recovery_touches_one_stream),
+        TEST(healthy_work_drains_first_and_a_timeout_drops_none),
+        TEST(force_drops_pending_work_and_the_loss_is_never_hidden),
+        TEST(an_idle_lease_comes_through_a_stop_unharmed),
+        TEST(recovery_waits_for_user_code_even_when_forced),
+        TEST(a_submit_function_holds_off_recovery),
+        TEST(queries_notifications_and_release_do_not_wait_for_a_recovery),
+        TEST(submissions_wait_for_a_rebuild_and_none_is_lost),
+        TEST(recovery_leaks_nothing_and_works_at_the_stream_limit),
+        TEST(a_recovery_that_fails_midway_is_finished_by_the_next),
+        TEST(recovery_options_reach_the_new_streams_and_end_with_the_lease),
+    };
+    return cmocka_run_group_tests_name("recovery", tests, NULL, NULL);
+}

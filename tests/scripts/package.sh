@@ -1,0 +1,57 @@
+#!/bin/sh
+# Usage: package.sh SOURCE-DIR
+# Uses Weir in each way that another project can: installed (shared and static), by pkg-config, and from its source.
+set -eu
+source_dir=$1
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset CFLAGS CXXFLAGS
+
+build() {
+    from=$1
+    into=$2
+    shift 2
+    cmake -S "$from" -B "$into" -DCMAKE_BUILD_TYPE=Debug "$@"
+    cmake --build "$into" -j 2
+}
+
+consume() {
+    name=$1
+    shift
+    build "$source_dir/tests/package" "$name" "$@"
+    "$name/from_c" | grep 'hello from the device'
+    "$name/from_cxx"
+}
+
+for static in OFF ON; do
+    build "$source_dir" library -DBUILD_TESTING=OFF -DWEIR_EXAMPLES=OFF -DWEIR_STATIC=$static -DCMAKE_INSTALL_LIBDIR=lib
+    if grep -i '^[A-Z_]*cmocka' library/CMakeCache.txt; then exit 1; fi
+    cmake --install library --prefix "$scratch/elsewhere"
+    mv elsewhere "static-$static"
+    prefix=$scratch/static-$static
+    consume "found-$static" -DCMAKE_PREFIX_PATH="$prefix"
+
+    # shellcheck disable=SC2046 # the flags are meant to be split
+    cc "$source_dir/examples/first_steps.c" $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs weir)
+    LD_LIBRARY_PATH=$prefix/lib ./a.out | grep 'hello from the device'
+done
+test -f static-ON/lib/libweir.a
+test ! -e static-ON/lib/libweir.so
+
+library=static-OFF/lib/libweir.so
+readelf -d $library | grep 'SONAME.*libweir\.so\.0'
+readelf -d $library | grep NODELETE
+if readelf -d $library | grep NEEDED | grep -Ev '\[(libc|libuv|libpthread|libdl|ld-linux.*)\.so'; then exit 1; fi
+if grep '#include <uv' static-OFF/include/weir/*.h; then exit 1; fi
+
+# The library exports what the headers declare, and nothing else. The entry symbol is a plug-in's to define.
+nm -D --defined-only $library | awk '{print $3}' | sort >exported
+sed -n 's/^WEIR_API [^(]*\(weir_[a-z_]*\)(.*/\1/p' static-OFF/include/weir/*.h | grep -v weir_backend_entry | sort >declared
+diff declared exported
+if nm -g --defined-only static-ON/lib/libweir.a | awk 'NF == 3 {print $3}' | grep -v '^weir_'; then exit 1; fi
+
+for way in subdirectory fetch; do
+    consume $way -DWAY=$way -DWEIR_SOURCE="$source_dir"
+    test -z "$(find $way -name 'conformance*' -o -name 'demo*')"
+done

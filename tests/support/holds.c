@@ -1,0 +1,133 @@
+/* Gates, latches and threads. */
+#include "rig.h"
+#include "rig_private.h"
+
+struct gate {
+    weir_sim_gate_t simulated;
+    latch_t *latch;
+};
+
+struct task {
+    uv_thread_t thread;
+    weir_status_t (*run)(void *arg);
+    void *arg;
+    uint64_t id; /* of the handle to wait for */
+    weir_status_t status;
+    atomic_bool started;
+    atomic_bool finished;
+    bool joined;
+};
+
+static gate_t gates[4096];
+static latch_t latches[256];
+static task_t tasks[64];
+static size_t gate_count;
+static size_t latch_count;
+static size_t task_count;
+
+latch_t *new_latch(void) {
+    assert_true(latch_count < COUNT(latches));
+    latch_t *latch = &latches[latch_count++];
+    assert_int_equal(uv_sem_init(&latch->arrived, 0), 0);
+    assert_int_equal(uv_sem_init(&latch->opened, 0), 0);
+    return latch;
+}
+
+int block_on(void *latch) {
+    latch_t *held = latch;
+    uv_sem_post(&held->arrived);
+    uv_sem_wait(&held->opened);
+    uv_sem_post(&held->opened);
+    return 0;
+}
+
+void await_arrival(latch_t *latch) {
+    eventually(uv_sem_trywait(&latch->arrived) == 0);
+}
+
+void open_latch(latch_t *latch) {
+    uv_sem_post(&latch->opened);
+}
+
+gate_t *gate(weir_stream_t stream) {
+    assert_true(gate_count < COUNT(gates));
+    gate_t *made = &gates[gate_count++];
+    *made = (gate_t){0};
+    if (rig.simulated) {
+        ok(weir_sim_gate(stream, &made->simulated));
+    } else {
+        need(WEIR_CAP_ASYNC_HOST_FN);
+        made->latch = new_latch();
+        ok(weir_stream_launch(stream, block_on, made->latch, &(weir_work_t){sizeof(weir_work_t), .name = "gate"}));
+    }
+    return made;
+}
+
+void open_gate(gate_t *gate) {
+    if (gate->latch != NULL) {
+        open_latch(gate->latch);
+    } else {
+        ok(weir_sim_open(gate->simulated));
+    }
+}
+
+static void run_task(void *arg) {
+    task_t *task = arg;
+    atomic_store(&task->started, true);
+    task->status = task->run(task->arg != NULL ? task->arg : &task->id);
+    atomic_store(&task->finished, true);
+}
+
+static task_t *start_with(weir_status_t (*run)(void *arg), void *arg, uint64_t id) {
+    assert_true(task_count < COUNT(tasks));
+    task_t *task = &tasks[task_count++];
+    *task = (task_t){.run = run, .arg = arg, .id = id};
+    assert_int_equal(uv_thread_create(&task->thread, run_task, task), 0);
+    eventually(atomic_load(&task->started));
+    return task;
+}
+
+task_t *start(weir_status_t (*run)(void *arg), void *arg) {
+    return start_with(run, arg, 0);
+}
+
+static weir_status_t wait_for_stream(void *id) {
+    return weir_stream_synchronize((weir_stream_t){*(const uint64_t *)id}, WEIR_FOREVER);
+}
+
+static weir_status_t wait_for_event(void *id) {
+    return weir_event_synchronize((weir_event_t){*(const uint64_t *)id}, WEIR_FOREVER);
+}
+
+task_t *start_stream_wait(weir_stream_t stream) {
+    return start_with(wait_for_stream, NULL, stream.id);
+}
+
+task_t *start_event_wait(weir_event_t event) {
+    return start_with(wait_for_event, NULL, event.id);
+}
+
+bool has_finished(task_t *task) {
+    return atomic_load(&task->finished);
+}
+
+weir_status_t finish(task_t *task) {
+    eventually(has_finished(task));
+    if (!task->joined) assert_int_equal(uv_thread_join(&task->thread), 0);
+    task->joined = true;
+    return task->status;
+}
+
+void open_everything(void) {
+    for (size_t i = 0; i < gate_count; i++) (void)weir_sim_open(gates[i].simulated);
+    for (size_t i = 0; i < latch_count; i++) open_latch(&latches[i]);
+}
+
+void forget_everything(void) {
+    for (size_t i = 0; i < task_count; i++) (void)finish(&tasks[i]);
+    for (size_t i = 0; i < latch_count; i++) {
+        uv_sem_destroy(&latches[i].arrived);
+        uv_sem_destroy(&latches[i].opened);
+    }
+    gate_count = latch_count = task_count = 0;
+}

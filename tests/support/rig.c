@@ -1,0 +1,302 @@
+/* The runtime under test, and the checks on it. */
+#include "rig.h"
+
+#include <dirent.h>
+#include <poll.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rig_private.h"
+
+rig_t rig = {.backend = "sim", .options = ""};
+
+/* It shares the simulated devices, and outlives the runtime under test to see what that left behind. */
+static weir_runtime_t witness;
+static weir_sim_stats_t expected;
+
+static uv_mutex_t log_lock;
+static char log_text[1 << 16];
+
+static void keep_log(weir_log_level_t level, const char *message, void *arg) {
+    (void)arg;
+    uv_mutex_lock(&log_lock);
+    size_t used = strlen(log_text);
+    (void)snprintf(log_text + used, sizeof log_text - used, "<%d> %s\n", (int)level, message);
+    uv_mutex_unlock(&log_lock);
+}
+
+int count_logged(const char *part) {
+    int count = 0;
+    uv_mutex_lock(&log_lock);
+    for (const char *at = log_text; (at = strstr(at, part)) != NULL; at++) count++;
+    uv_mutex_unlock(&log_lock);
+    return count;
+}
+
+weir_runtime_t open_another(weir_config_t config) {
+    char options[1024];
+    (void)snprintf(options, sizeof options, "sim.devices=2,%s,%s", rig.options, config.options ? config.options : "");
+    config.struct_size = sizeof config;
+    config.backend = rig.backend;
+    config.options = options;
+    if (config.log == NULL) config.log = keep_log;
+    weir_runtime_t runtime = {0};
+    ok(weir_runtime_open(&config, &runtime));
+    return runtime;
+}
+
+static void close_if_open(weir_runtime_t runtime) {
+    weir_status_t status = weir_runtime_close(runtime, LONG);
+    if (status != WEIR_ERROR_STALE_HANDLE) ok(status);
+}
+
+void reopen(weir_config_t config) {
+    close_if_open(rig.runtime);
+    rig.runtime = open_another(config);
+    const char *name = "";
+    weir_device_info_t info = {.struct_size = sizeof info};
+    ok(weir_runtime_backend(rig.runtime, &name));
+    ok(weir_device_count(rig.runtime, &rig.device_count));
+    ok(weir_device_get(rig.runtime, 0, &rig.device));
+    ok(weir_device_info(rig.device, &info));
+    rig.capabilities = info.capabilities;
+    rig.simulated = strcmp(name, "sim") == 0;
+}
+
+static void init_log_lock(void) {
+    if (uv_mutex_init(&log_lock) != 0) abort();
+}
+
+int rig_setup(void **state) {
+    (void)state;
+    static uv_once_t once = UV_ONCE_INIT;
+    uv_once(&once, init_log_lock);
+    log_text[0] = '\0';
+    expected = (weir_sim_stats_t){0};
+    reopen((weir_config_t){0});
+    witness = (weir_runtime_t){0};
+    weir_config_t config = {sizeof config, "sim", "sim.devices=8", .pool_streams = 0};
+    if (rig.simulated) ok(weir_runtime_open(&config, &witness));
+    return 0;
+}
+
+void expect_misuses(uint64_t count) {
+    expected.misuses = count;
+}
+
+void expect_abandoned_bytes(uint64_t count) {
+    expected.live_bytes = count;
+}
+
+int rig_teardown(void **state) {
+    (void)state;
+    open_everything();
+    (void)weir_sim_fail_call(rig.runtime, 0, false);
+    close_if_open(rig.runtime);
+    eventually(count_threads("weir-reaper") == 0);
+    forget_everything();
+
+    weir_sim_stats_t left = {0};
+    weir_device_t device;
+    for (int index = 0; weir_device_get(witness, index, &device) == WEIR_OK; index++) {
+        weir_sim_stats_t stats = stats_of(device);
+        left.live_streams += stats.live_streams;
+        left.live_events += stats.live_events;
+        left.live_bytes += stats.live_bytes;
+        left.misuses += stats.misuses;
+    }
+    close_if_open(witness);
+    assert_int_equal(left.live_streams, 0);
+    assert_int_equal(left.live_events, 0);
+    assert_int_equal(left.live_bytes, expected.live_bytes);
+    assert_int_equal(left.misuses, expected.misuses);
+    return 0;
+}
+
+void restart_rig(void) {
+    (void)rig_teardown(NULL);
+    (void)rig_setup(NULL);
+}
+
+bool has(uint64_t capability) {
+    return (rig.capabilities & capability) == capability;
+}
+
+void need(uint64_t capabilities) {
+    if (!has(capabilities)) skip();
+}
+
+void need_simulator(void) {
+    if (!rig.simulated) skip();
+}
+
+weir_device_t need_second_device(void) {
+    weir_device_t device = {0};
+    if (rig.device_count < 2) skip();
+    ok(weir_device_get(rig.runtime, 1, &device));
+    return device;
+}
+
+bool simulator_lacks(const char *feature) {
+    return rig.simulated && (strstr(rig.options, feature) != NULL || strstr(rig.options, "without=all") != NULL);
+}
+
+void check_status(weir_status_t wanted, weir_status_t actual, const char *call, const char *file, int line) {
+    if (actual == wanted) return;
+    print_error("%s gave %s, not %s\n  last error: %s\n", call, weir_status_name(actual), weir_status_name(wanted),
+                weir_last_error());
+    _fail(file, line);
+}
+
+void check_accepted(weir_status_t status, const char *call, const char *file, int line) {
+    if (status < WEIR_ERROR_STREAM_FAULT || status > WEIR_ERROR_ABORTED)
+        check_status(WEIR_OK, status, call, file, line);
+}
+
+void check_text(const char *part, const char *text, const char *file, int line) {
+    if (strstr(text, part) != NULL) return;
+    print_error("\"%s\" is not in: %s\n", part, text);
+    _fail(file, line);
+}
+
+void keep_trying(uint64_t give_up, const char *condition, const char *file, int line) {
+    (void)sched_yield();
+    if (uv_hrtime() < give_up) return;
+    print_error("this never became true: %s\n  last error: %s\n", condition, weir_last_error());
+    _fail(file, line);
+}
+
+weir_stream_t acquire_on(weir_device_t device, const char *name) {
+    weir_stream_t stream = {0};
+    ok(weir_stream_acquire(device, &(weir_acquire_options_t){sizeof(weir_acquire_options_t), .name = name}, LONG,
+                           &stream));
+    return stream;
+}
+
+weir_stream_t acquire(const char *name) {
+    return acquire_on(rig.device, name);
+}
+
+weir_stream_t default_stream(void) {
+    weir_stream_t stream = {0};
+    ok(weir_default_stream(rig.device, &stream));
+    return stream;
+}
+
+weir_stream_t current_stream(weir_device_t device) {
+    weir_stream_t stream = {0};
+    ok(weir_current_stream(device, &stream));
+    return stream;
+}
+
+weir_event_t new_event(uint32_t flags) {
+    weir_event_t event = {0};
+    ok(weir_event_create(rig.device, flags, &event));
+    return event;
+}
+
+weir_event_t record(weir_stream_t stream) {
+    weir_event_t event = {0};
+    ok(weir_event_create(info_of(stream).device, 0, &event));
+    accepted(weir_event_record(event, stream));
+    return event;
+}
+
+weir_notifier_t new_notifier(void) {
+    weir_notifier_t notifier = {0};
+    ok(weir_notifier_create(rig.runtime, &notifier));
+    return notifier;
+}
+
+void *allocate(weir_memory_t kind, size_t size) {
+    void *memory = NULL;
+    ok(weir_memory_alloc(rig.device, kind, size, &memory));
+    return memory;
+}
+
+void *native_of(weir_stream_t stream) {
+    void *native = NULL;
+    ok(weir_stream_native(stream, &native));
+    return native;
+}
+
+weir_stream_info_t info_of(weir_stream_t stream) {
+    weir_stream_info_t info = {.struct_size = sizeof info};
+    ok(weir_stream_info(stream, &info));
+    return info;
+}
+
+weir_pool_info_t pool_flags(void) {
+    weir_pool_info_t info = {.struct_size = sizeof info};
+    ok(weir_pool_info(rig.device, &info));
+    assert_true(info.idle + info.held + info.draining <= info.capacity);
+    return info;
+}
+
+weir_sim_stats_t stats_of(weir_device_t device) {
+    weir_sim_stats_t stats = {.struct_size = sizeof stats};
+    ok(weir_sim_stats(device, &stats));
+    return stats;
+}
+
+int count_threads(const char *name_prefix) {
+    int count = 0;
+    DIR *tasks = opendir("/proc/self/task");
+    for (const struct dirent *task; tasks != NULL && (task = readdir(tasks)) != NULL;) {
+        char path[300];
+        char name[32] = "";
+        (void)snprintf(path, sizeof path, "/proc/self/task/%s/comm", task->d_name);
+        FILE *file = task->d_name[0] != '.' ? fopen(path, "r") : NULL;
+        if (file == NULL) continue;
+        if (fgets(name, sizeof name, file) != NULL && strncmp(name, name_prefix, strlen(name_prefix)) == 0) count++;
+        (void)fclose(file);
+    }
+    if (tasks != NULL) (void)closedir(tasks);
+    return count;
+}
+
+int bump(void *counter) {
+    atomic_fetch_add((atomic_int *)counter, 1);
+    return 0;
+}
+
+int fail_work(void *arg) {
+    (void)arg;
+    return FAULT_CODE;
+}
+
+void fault_now(weir_stream_t stream) {
+    ok(weir_stream_launch(stream, fail_work, NULL, NULL));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+}
+
+void assert_works(weir_stream_t stream) {
+    atomic_int runs = 0;
+    ok(weir_stream_launch(stream, bump, &runs, NULL));
+    ok(weir_stream_synchronize(stream, LONG));
+    assert_int_equal(runs, 1);
+}
+
+void take_notice(weir_status_t status, void *notice) {
+    notice_t *taken = notice;
+    taken->runs++;
+    taken->status = status;
+    taken->vendor_code = weir_last_vendor_code();
+    (void)snprintf(taken->message, sizeof taken->message, "%s", weir_last_error());
+}
+
+bool is_readable(weir_notifier_t notifier, int timeout_ms) {
+    struct pollfd descriptor = {.events = POLLIN};
+    ok(weir_notifier_fd(notifier, &descriptor.fd));
+    return poll(&descriptor, 1, timeout_ms) == 1;
+}
+
+void dispatch_until(weir_notifier_t notifier, const int *count, int wanted) {
+    while (*count < wanted) {
+        assert_true(is_readable(notifier, (int)(LONG / WEIR_MS(1))));
+        ok(weir_notifier_dispatch(notifier, NULL));
+    }
+    assert_int_equal(*count, wanted);
+}

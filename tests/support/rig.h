@@ -1,0 +1,135 @@
+/* What the tests share: a runtime that is checked for leaks and misuse at the end, gates, latches and threads. */
+#ifndef WEIR_TESTS_RIG_H
+#define WEIR_TESTS_RIG_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <uv.h>
+#include <weir/sim.h>
+
+/* A timeout that only a hang reaches, and one that is meant to expire. */
+#define LONG WEIR_MS(30000)
+#define SHORT WEIR_MS(2)
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define FAULT_CODE 77
+
+typedef struct {
+    const char *backend; /* these two are set by main; by default the simulator */
+    const char *options;
+    weir_runtime_t runtime;
+    weir_device_t device;
+    int device_count;
+    uint64_t capabilities;
+    bool simulated;
+} rig_t;
+
+extern rig_t rig;
+
+int rig_setup(void **state);
+int rig_teardown(void **state);
+#define TEST(function) cmocka_unit_test_setup_teardown(function, rig_setup, rig_teardown)
+#define CASE(name) static void name(void **state __attribute__((unused)))
+
+/* Runs the teardown's checks, and starts afresh. */
+void restart_rig(void);
+
+/* What the teardown should find on the simulator, in place of none. */
+void expect_misuses(uint64_t count);
+void expect_abandoned_bytes(uint64_t count);
+
+/* Replaces the runtime. The options are added to the rig's. */
+void reopen(weir_config_t config);
+weir_runtime_t open_another(weir_config_t config);
+
+/* These skip the test if the backend cannot do it. */
+void need(uint64_t capabilities);
+void need_simulator(void);
+weir_device_t need_second_device(void);
+
+bool has(uint64_t capability);
+bool simulator_lacks(const char *feature);
+
+#define expect(status, call) check_status(status, call, #call, __FILE__, __LINE__)
+#define ok(call) expect(WEIR_OK, call)
+#define expect_text(part, text) check_text(part, text, __FILE__, __LINE__)
+#define expect_message(part) expect_text(part, weir_last_error())
+void check_status(weir_status_t wanted, weir_status_t actual, const char *call, const char *file, int line);
+void check_text(const char *part, const char *text, const char *file, int line);
+
+/* Retries until a condition holds: for what Weir promises will happen, but not when. */
+#define eventually(condition)                                                                                          \
+    for (uint64_t give_up = uv_hrtime() + LONG; !(condition);) keep_trying(give_up, #condition, __FILE__, __LINE__)
+void keep_trying(uint64_t give_up, const char *condition, const char *file, int line);
+
+/* Work that was accepted, or refused because the stream's fault was already known. */
+#define accepted(call) check_accepted(call, #call, __FILE__, __LINE__)
+void check_accepted(weir_status_t status, const char *call, const char *file, int line);
+
+weir_stream_t acquire(const char *name);
+weir_stream_t acquire_on(weir_device_t device, const char *name);
+weir_stream_t default_stream(void);
+weir_stream_t current_stream(weir_device_t device);
+weir_event_t new_event(uint32_t flags);
+weir_event_t record(weir_stream_t stream);
+weir_notifier_t new_notifier(void);
+void *allocate(weir_memory_t kind, size_t size);
+void *native_of(weir_stream_t stream);
+weir_stream_info_t info_of(weir_stream_t stream);
+weir_pool_info_t pool_flags(void);
+weir_sim_stats_t stats_of(weir_device_t device);
+int count_threads(const char *name_prefix);
+int count_logged(const char *part);
+
+/* Holds a stream until opened: with the simulator's gate, else with a host function. */
+typedef struct gate gate_t;
+gate_t *gate(weir_stream_t stream);
+void open_gate(gate_t *gate);
+
+/* Holds a thread. `block_on` is a host function that arrives at the latch and waits there. */
+typedef struct {
+    uv_sem_t arrived;
+    uv_sem_t opened;
+} latch_t;
+latch_t *new_latch(void);
+int block_on(void *latch);
+void await_arrival(latch_t *latch);
+void open_latch(latch_t *latch);
+
+/* Host functions. `bump` adds one to an atomic_int; `fail_work` returns FAULT_CODE. */
+int bump(void *counter);
+int fail_work(void *arg);
+
+/* Faults the stream, in a way that every backend has, and waits until that is known. */
+void fault_now(weir_stream_t stream);
+
+/* Shows that the stream runs work. */
+void assert_works(weir_stream_t stream);
+
+/* A call on another thread, which must not use cmocka. */
+typedef struct task task_t;
+task_t *start(weir_status_t (*run)(void *arg), void *arg);
+bool has_finished(task_t *task);
+weir_status_t finish(task_t *task);
+
+/* Starts a synchronize without a timeout, and returns when it is about to be called. */
+task_t *start_stream_wait(weir_stream_t stream);
+task_t *start_event_wait(weir_event_t event);
+
+/* A notification that counts itself. */
+typedef struct {
+    int runs;
+    weir_status_t status;
+    int vendor_code;
+    char message[256];
+} notice_t;
+void take_notice(weir_status_t status, void *notice);
+bool is_readable(weir_notifier_t notifier, int timeout_ms);
+void dispatch_until(weir_notifier_t notifier, const int *count, int wanted);
+
+#endif

@@ -1,0 +1,160 @@
+/* What the hot paths may not do, counted by wrapping the allocator and the mutex at link time. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "rig.h"
+
+static _Thread_local long allocations;
+static _Thread_local long locks;
+static atomic_long live_blocks;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker chooses these names */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+void *__real_malloc(size_t size);
+void *__real_calloc(size_t count, size_t size);
+void *__real_realloc(void *block, size_t size);
+int __real_posix_memalign(void **out, size_t alignment, size_t size);
+void __real_free(void *block);
+void __real_uv_mutex_lock(uv_mutex_t *mutex);
+
+static void count_allocation(bool is_new) {
+    allocations++;
+    if (is_new) atomic_fetch_add(&live_blocks, 1);
+}
+
+void *__wrap_malloc(size_t size) {
+    count_allocation(true);
+    return __real_malloc(size);
+}
+
+void *__wrap_calloc(size_t count, size_t size) {
+    count_allocation(true);
+    return __real_calloc(count, size);
+}
+
+void *__wrap_realloc(void *block, size_t size) {
+    count_allocation(block == NULL);
+    return __real_realloc(block, size);
+}
+
+int __wrap_posix_memalign(void **out, size_t alignment, size_t size) {
+    count_allocation(true);
+    return __real_posix_memalign(out, alignment, size);
+}
+
+void __wrap_free(void *block) {
+    if (block != NULL) atomic_fetch_sub(&live_blocks, 1);
+    __real_free(block);
+}
+
+char *__wrap_strdup(const char *text) {
+    char *copy = __wrap_malloc(strlen(text) + 1);
+    return copy != NULL ? memcpy(copy, text, strlen(text) + 1) : NULL;
+}
+
+void __wrap_uv_mutex_lock(uv_mutex_t *mutex) {
+    locks++;
+    __real_uv_mutex_lock(mutex);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+CASE(reads_and_switches_take_no_lock) {
+    weir_stream_t stream = acquire("A");
+    weir_event_t event = record(stream);
+    weir_guard_t guard;
+    ok(weir_stream_synchronize(stream, LONG));
+    locks = 0;
+    assert_int_equal(current_stream(rig.device).id != 0, true);
+    ok(weir_guard_enter(&guard, stream));
+    assert_int_equal(current_stream(rig.device).id, stream.id);
+    ok(weir_guard_exit(&guard));
+    ok(weir_event_query(event));
+    ok(weir_event_synchronize(event, 0));
+    assert_int_equal(locks, 0);
+    ok(weir_stream_query(stream));
+    assert_int_not_equal(locks, 0);
+}
+
+static int submit_bump(void *native, void *counter) {
+    return weir_sim_launch(native, bump, counter);
+}
+
+/* The gate makes every round as deep as any other. */
+static long allocations_in_a_round(void *memory, weir_notifier_t notifier) {
+    long before = allocations;
+    weir_stream_t streams[] = {acquire("A"), acquire("B")};
+    atomic_int runs = 0;
+    notice_t notice = {0};
+    weir_guard_t guard;
+    gate_t *closed = gate(streams[0]);
+    for (int i = 0; i < 20; i++) {
+        ok(weir_guard_enter(&guard, streams[0]));
+        ok(weir_stream_launch(streams[0], bump, &runs, &(weir_work_t){sizeof(weir_work_t), .name = "named"}));
+        ok(weir_stream_submit(streams[0], submit_bump, &runs, NULL));
+        ok(weir_stream_copy(streams[0], memory, &i, sizeof i, WEIR_COPY_TO_DEVICE));
+        weir_event_t event = record(streams[0]);
+        ok(weir_stream_wait_event(streams[1], event));
+        ok(weir_event_notify(event, notifier, take_notice, &notice));
+        ok(weir_event_destroy(event));
+        ok(weir_guard_exit(&guard));
+    }
+    open_gate(closed);
+    dispatch_until(notifier, &notice.runs, 20);
+    ok(weir_device_synchronize(rig.device, LONG));
+    ok(weir_stream_release(streams[1]));
+    ok(weir_stream_release(streams[0]));
+    return allocations - before;
+}
+
+CASE(the_steady_state_allocates_nothing) {
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
+    weir_notifier_t notifier = new_notifier();
+    assert_int_not_equal(allocations_in_a_round(memory, notifier), 0);
+    /* How a worker happens to split the commands decides when the simulator's two buffers reach their full size. */
+    int quiet_rounds = 0;
+    for (int round = 0; round < 500 && quiet_rounds < 20; round++) {
+        quiet_rounds = allocations_in_a_round(memory, notifier) == 0 ? quiet_rounds + 1 : 0;
+    }
+    assert_int_equal(quiet_rounds, 20);
+}
+
+CASE(work_that_nobody_waits_for_takes_no_memory) {
+    weir_stream_t stream = acquire("A");
+    static atomic_int runs;
+    (void)gate(stream);
+    long before = live_blocks;
+    for (int i = 0; i < 10000; i++)
+        ok(weir_stream_submit(stream, submit_bump, &runs, &(weir_work_t){sizeof(weir_work_t), .name = "op"}));
+    assert_in_range(live_blocks - before, 0, 4);
+    assert_int_equal(info_of(stream).submitted, 10001);
+}
+
+/* A leak checker would miss this: whatever a handle still pins can be reached from its table. */
+CASE(a_closed_runtime_leaves_nothing_allocated) {
+    long baseline = 0;
+    for (int round = 0; round < 4; round++) {
+        weir_stream_t stream;
+        (void)allocations_in_a_round(allocate(WEIR_MEMORY_DEVICE, 64), new_notifier());
+        ok(weir_stream_import(rig.device, native_of(default_stream()), &stream));
+        assert_works(stream);
+        ok(weir_set_current_stream(stream = acquire("faulty"), NULL));
+        fault_now(stream);
+        (void)record(stream);
+        ok(weir_device_recover(
+            rig.device,
+            &(weir_recover_options_t){sizeof(weir_recover_options_t), .options = "sim.failure_mode=continue"}, LONG));
+        restart_rig();
+        if (round == 1) baseline = live_blocks;
+    }
+    assert_int_equal(live_blocks, baseline);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(reads_and_switches_take_no_lock),
+        TEST(the_steady_state_allocates_nothing),
+        TEST(work_that_nobody_waits_for_takes_no_memory),
+        TEST(a_closed_runtime_leaves_nothing_allocated),
+    };
+    return cmocka_run_group_tests_name("costs", tests, NULL, NULL);
+}
