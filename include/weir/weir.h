@@ -214,8 +214,9 @@ WEIR_API weir_status_t weir_stream_release(weir_stream_t stream);
 WEIR_API weir_status_t weir_stream_shared(weir_device_t device, weir_priority_t priority, weir_stream_t *out);
 
 /* [driver] Wraps a native stream of this device, NULL included. It stays the caller's: Weir never destroys, pools or
- * rebuilds it, and touches it only for calls that name it. Flush any queue of your own before such a call. Keep the
- * native stream alive as long as the handle, and release the handle when done. */
+ * rebuilds it, and touches it only for calls that name it. Flush any queue of your own before such a call. Release the
+ * handle when done, and keep the native stream alive until then, and until the work that you have asked Weir about with
+ * a query, a synchronize, a notification or a deferred free has ended. */
 WEIR_API weir_status_t weir_stream_import(weir_device_t device, void *native, weir_stream_t *out);
 
 /* [local] The device's two standing streams. Neither is ordered with any other; their handles live until close. */

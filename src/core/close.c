@@ -34,11 +34,23 @@ static weir_status_t for_each_queue(weir__runtime_t *runtime, uint64_t deadline,
     return failure.status == WEIR_OK ? WEIR_OK : weir__fault_to_cause(&failure);
 }
 
+static bool has_healthy_call_pending(const weir__queue_t *queue) {
+    for (const weir__step_t *step = queue->head; step != NULL; step = step->next) {
+        if (step == queue->enqueuing || step->position >= atomic_load(&queue->failed_from)) continue;
+        if (step->kind == WEIR__STEP_CALL && !atomic_load(&step->claimed)) return true;
+    }
+    return false;
+}
+
 static weir_status_t drain_or_halt(weir__queue_t *queue, uint64_t deadline) {
     weir_status_t status = weir__queue_drain(queue, deadline);
     if (status == WEIR_ERROR_TIMEOUT) weir__cause_set(0, "work was still pending at the deadline, and was aborted");
     weir__lock(&queue->stream->monitor);
     bool unfinished = !weir__queue_is_idle_locked(queue);
+    if (status == WEIR_OK && has_healthy_call_pending(queue)) {
+        status = WEIR__FAIL(WEIR_ERROR_TIMEOUT, "host functions whose end Weir could not wait for were dropped; "
+                                                "synchronize imported streams before close");
+    }
     weir__unlock(&queue->stream->monitor);
     if (!unfinished) return WEIR_OK;
 

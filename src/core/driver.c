@@ -2,9 +2,16 @@
 
 #include "base/thread.h"
 
+static _Thread_local uint64_t repairs_at_last_bind;
+
+bool weir__repaired_since_bind(const weir__device_t *device) {
+    return repairs_at_last_bind != atomic_load(&device->repairs);
+}
+
 weir_status_t weir__bind(weir__device_t *device, weir__binding_t *out) {
     weir__runtime_t *runtime = device->runtime;
     *out = (weir__binding_t){device, &runtime->backend, runtime->self, device->index, NULL};
+    repairs_at_last_bind = atomic_load(&device->repairs);
     weir_status_t status = runtime->backend.device_bind(runtime->self, device->index, &out->saved);
     if (status == WEIR_OK && !atomic_load(&device->active)) atomic_store(&device->active, true);
     return status;
@@ -26,6 +33,21 @@ weir_status_t weir__driver_enter(weir__runtime_t *runtime) {
 
 void weir__driver_leave(weir__runtime_t *runtime) {
     weir__door_leave(&runtime->driver_calls);
+}
+
+void weir__stream_making_begin(weir__device_t *device, bool replacing) {
+    weir__lock(&device->monitor);
+    if (replacing) device->replacing++;
+    while ((replacing ? device->creating : device->replacing) > 0) weir__monitor_wait(&device->monitor, WEIR_FOREVER);
+    if (!replacing) device->creating++;
+    weir__unlock(&device->monitor);
+}
+
+void weir__stream_making_end(weir__device_t *device, bool replacing) {
+    weir__lock(&device->monitor);
+    --*(replacing ? &device->replacing : &device->creating);
+    if (replacing || device->replacing > 0) weir__broadcast(&device->monitor);
+    weir__unlock(&device->monitor);
 }
 
 weir_status_t weir__check_open(const weir__runtime_t *runtime) {

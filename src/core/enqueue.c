@@ -56,21 +56,22 @@ void weir__mark(weir__stream_t *stream) {
     mark_with(stream, WEIR__ENTER_NO_WAIT);
 }
 
-/* Whether progress past the queue's last step shows only when the whole stream drains. */
-static bool lacks_a_witness(weir__queue_t *queue) {
-    weir__lock(&queue->stream->monitor);
+void weir__mark_unwitnessed(weir__stream_t *stream, bool work_only) {
+    weir__lock(&stream->monitor);
+    const weir__queue_t *queue = stream->queue;
     const weir__step_t *tail = queue->tail;
     bool lacks = tail != NULL && tail != queue->enqueuing && tail->kind != WEIR__STEP_MARK &&
+                 (!work_only || tail->work_count > 0) &&
                  !(tail->kind == WEIR__STEP_CALL && (queue->native.flags & WEIR_BACKEND_STREAM_STOPS_AT_FAULT) != 0);
-    weir__unlock(&queue->stream->monitor);
-    return lacks;
+    weir__unlock(&stream->monitor);
+    if (lacks) weir__mark(stream);
 }
 
 void weir__tidy(weir__stream_t *stream) {
     weir__queue_t *queue = weir__queue_of(stream);
     weir__queue_refresh(queue);
-    if (lacks_a_witness(queue)) weir__mark(stream);
     weir__queue_release(queue);
+    weir__mark_unwitnessed(stream, false);
 }
 
 weir_status_t weir__enqueue(weir__stream_t *stream, unsigned flags, weir__enqueue_fn fn, void *arg) {

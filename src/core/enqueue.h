@@ -25,6 +25,9 @@ weir_status_t weir__step_record(const weir__binding_t *bound, const weir__entry_
 /* Records a hidden event if that is safe and possible without waiting. Nothing depends on it but promptness. */
 void weir__mark(weir__stream_t *stream);
 
+/* Does so if the end of the last step, or only if that is work, would show only when the whole stream drains. */
+void weir__mark_unwitnessed(weir__stream_t *stream, bool work_only);
+
 /* Learns the stream's progress, and makes sure that the next look can learn more. */
 void weir__tidy(weir__stream_t *stream);
 

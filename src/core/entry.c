@@ -52,7 +52,9 @@ static weir_status_t make_native(weir__stream_t *stream) {
     queue->submitters++;
     weir__unlock(&stream->monitor);
     weir_backend_stream_t native;
+    weir__stream_making_begin(stream->device, false);
     weir_status_t status = weir__native_stream_create(stream, &native);
+    weir__stream_making_end(stream->device, false);
     weir__strike(queue, status, 0);
     weir__lock(&stream->monitor);
     if (status == WEIR_OK) queue->native = native;

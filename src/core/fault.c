@@ -2,9 +2,15 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "core/driver.h"
 #include "core/queue.h"
 
 #define AFTERMATH_PATIENCE WEIR_MS(100)
+
+const weir__fault_t weir__import_unseen = {
+    .status = WEIR_ERROR_ABORTED,
+    .text = "the imported stream was let go with work that no event follows, so its outcome is unknown",
+};
 
 weir__fault_t weir__fault_from_cause(weir_status_t status) {
     weir__fault_t fault = {.status = status, .vendor_code = weir__cause()->vendor_code};
@@ -97,7 +103,8 @@ static int severity(weir_status_t health) {
 
 void weir__device_latch(weir__device_t *device, const weir__fault_t *fault) {
     weir__lock(&device->monitor);
-    bool worse = severity(fault->status) > severity(atomic_load(&device->health));
+    bool outdated = fault->status == WEIR_ERROR_DEVICE_FAULT && weir__repaired_since_bind(device);
+    bool worse = !outdated && severity(fault->status) > severity(atomic_load(&device->health));
     if (worse) {
         device->fault = *fault;
         atomic_store(&device->health, fault->status);

@@ -5,6 +5,9 @@
 
 #include "core/objects.h"
 
+/* What becomes of a point on an imported stream that Weir may no longer ask about. */
+extern const weir__fault_t weir__import_unseen;
+
 /* Keeps the thread's cause, and brings it back. */
 weir__fault_t weir__fault_from_cause(weir_status_t status);
 weir_status_t weir__fault_to_cause(const weir__fault_t *fault);
@@ -20,7 +23,7 @@ weir_status_t weir__device_report(weir__device_t *device);
 /* Gives the queue its first fault, and logs that if it is the queue's `own` rather than its device's. */
 void weir__queue_latch(weir__queue_t *queue, const weir__fault_t *fault, bool own);
 
-/* Gives the device the fault, unless it has one that is as bad. */
+/* Gives the device the fault, unless it has one that is as bad, or has been mended since the vendor told of this. */
 void weir__device_latch(weir__device_t *device, const weir__fault_t *fault);
 
 /* Fails a latched queue from a position on, and has the host functions behind it dropped. */

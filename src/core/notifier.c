@@ -204,6 +204,7 @@ static weir_status_t prepare_lane(weir__notifier_t *notifier) {
 static weir_status_t accept_locked(weir__notifier_t *notifier, const notification_t *wanted) {
     if (notifier->ended) return WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "the notifier has been destroyed");
     chain_t *lane = find_lane(notifier, wanted->point.queue);
+    if (lane == NULL) harvest(notifier); /* the stream's earlier queue may have notifications that come first */
     bool new_lane = lane == NULL && weir__point_outcome(wanted->point) == WEIR_NOT_READY;
     weir_status_t status = new_lane ? prepare_lane(notifier) : WEIR_OK;
     if (status != WEIR_OK) return status;

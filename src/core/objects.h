@@ -96,6 +96,7 @@ struct weir__queue {
     uint64_t last_work;
     uint64_t last_mark;
     uint64_t wanted;  /* somebody waits for this position, and it has no mark */
+    uint64_t aborted; /* the vendor has been told to drop everything up to here */
     uint64_t stopped; /* the vendor has said that everything up to here has ended, well or not */
     /* The device has passed this position. A host function raises it without the lock, releasing its writes. */
     _Atomic uint64_t reached;
@@ -190,6 +191,7 @@ struct weir__device {
     /* Counts and flags that release nothing. */
     _Atomic bool active;
     _Atomic unsigned recoveries; /* after lowering it, wake every stream */
+    _Atomic uint64_t repairs;    /* raised under the lock, when `health` is cleared */
     _Atomic uint64_t native_events;
     _Atomic uint64_t hidden_events;
     _Atomic(const weir_backend_options_t *) options; /* for new streams; releases the set, which never changes */
@@ -200,6 +202,8 @@ struct weir__device {
     weir__monitor_t monitor;      /* guards the rest */
     _Atomic weir_status_t health; /* also read without the lock */
     weir__fault_t fault;
+    unsigned creating;  /* native streams being made for the first time */
+    unsigned replacing; /* and being remade; the two take turns, so that nobody takes a place that was just freed */
     weir__stream_t *last_stream;
     weir__pool_t pool;
     weir__link_t released_imports;

@@ -15,14 +15,16 @@
 #include "core/stream.h"
 #include "core/strike.h"
 
-/* How long dropped work is given to stop, once, before its slot is left draining. */
+/* How long one look at the pool waits, in all, for dropped work to stop and for watchers to answer. */
 #define REPLACEMENT_PATIENCE WEIR_MS(20)
 
 enum { HOLDERS_NAMED = 12 };
 
 weir_status_t weir__pool_replace(weir__queue_t *queue, uint64_t deadline) {
     weir__device_t *device = queue->stream->device;
-    if (atomic_load(&device->health) != WEIR_OK || atomic_load(&device->recoveries) > 0) return WEIR_NOT_READY;
+    if (atomic_load(&device->health) != WEIR_OK) return WEIR_NOT_READY;
+    weir_status_t status = weir__queue_drain(queue, deadline);
+    if (status != WEIR_OK) return status;
     weir__replacement_t how = {.keep_loss = true, .only_if_free = true, .options = atomic_load(&device->options)};
     return weir__device_checked(device, weir__queue_renew(queue, &how, deadline));
 }
@@ -31,7 +33,10 @@ weir_status_t weir__pool_replace(weir__queue_t *queue, uint64_t deadline) {
 static weir_status_t examine(weir__stream_t *stream, uint64_t deadline) {
     weir__point_t end = weir__stream_end(stream, false);
     weir__queue_t *queue = end.queue;
-    weir_status_t status = atomic_load(&queue->health) == WEIR_OK ? weir__point_query(end) : WEIR_OK;
+    weir_status_t status = WEIR_OK;
+    if (atomic_load(&queue->health) == WEIR_OK) {
+        status = weir__remaining(deadline) > 0 ? weir__point_query(end) : weir__point_poll(end);
+    }
 
     weir__lock(&stream->monitor);
     bool unfit = !stream->held && (atomic_load(&queue->health) != WEIR_OK ||

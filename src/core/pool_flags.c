@@ -18,7 +18,8 @@ static void set_state(weir__stream_t *stream, weir__slot_state_t state) {
     } else {
         weir__list_append(state == WEIR__SLOT_IDLE ? &pool->idle[stream->priority] : &pool->empty, &stream->link);
     }
-    weir__broadcast(&stream->device->monitor);
+    /* Waiters that woke each other with every refusal of the vendor's would spin. */
+    if (state != WEIR__SLOT_EMPTY) weir__broadcast(&stream->device->monitor);
 }
 
 /* Needs both locks. A stream that its last holder rebuilt with other options is not fit for the next. */

@@ -1,6 +1,5 @@
 #include "core/progress.h"
 
-#include "base/text.h"
 #include "base/thread.h"
 #include "core/driver.h"
 #include "core/fault.h"
@@ -19,10 +18,7 @@ weir_status_t weir__point_report(weir__point_t point) {
 }
 
 static weir_status_t give_up_on_import(weir__point_t point) {
-    weir__fault_t fault = {.status = WEIR_ERROR_ABORTED};
-    weir__text_copy(fault.text, sizeof fault.text,
-                    "the imported stream was let go with work that no event follows, so its outcome is unknown");
-    weir__queue_fault_at(point.queue, &fault, point.position);
+    weir__queue_fault_at(point.queue, &weir__import_unseen, point.position);
     return WEIR_OK;
 }
 

@@ -68,7 +68,8 @@ bool weir__queue_is_idle_locked(weir__queue_t *queue) {
 }
 
 static bool is_blocker(const weir__step_t *step) {
-    return step->kind == WEIR__STEP_WAIT && weir__point_outcome(step->source) != WEIR_OK;
+    return step->kind == WEIR__STEP_WAIT && step->source.queue != step->queue &&
+           weir__point_outcome(step->source) != WEIR_OK;
 }
 
 static void complete_head(weir__queue_t *queue) {

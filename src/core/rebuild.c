@@ -40,9 +40,8 @@ weir_status_t weir__queue_drain(weir__queue_t *queue, uint64_t deadline) {
     while (queue->submitters > 0 && atomic_load(&queue->health) == WEIR_OK && weir__remaining(deadline) > 0) {
         weir__monitor_wait(monitor, weir__remaining(deadline));
     }
-    bool healthy = atomic_load(&queue->health) == WEIR_OK;
-    bool submitting = healthy && queue->submitters > 0;
-    if (healthy) weir__queue_assume_work_locked(queue);
+    bool submitting = atomic_load(&queue->health) == WEIR_OK && queue->submitters > 0;
+    weir__queue_assume_work_locked(queue);
     weir__point_t end = end_of_healthy_work(queue);
     weir__unlock(monitor);
     if (submitting) return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "another thread is still submitting work");
@@ -61,12 +60,15 @@ void weir__queue_halt(weir__queue_t *queue, const char *reason) {
 weir_status_t weir__queue_abort(weir__queue_t *queue) {
     weir__stream_t *stream = queue->stream;
     if (atomic_load(&queue->health) == WEIR_OK || !weir__can(stream->device, WEIR_CAP_ABORT)) return WEIR_OK;
+    weir__queue_check_drained(queue);
     /* Whatever the vendor drops must have failed first, or a later yes from it would pass for success. */
     weir__queue_fail_from(queue, atomic_load(&queue->reached) + 1);
     weir__faults_spread(stream->device->runtime);
 
     weir__lock(&stream->monitor);
-    bool busy = queue->stopped < queue->last_work || queue->submitters > 0 || weir__is_imported(stream);
+    if (atomic_load(&queue->reached) < queue->last_work) queue->lost = true;
+    queue->aborted = queue->last_work;
+    bool busy = queue->stopped < queue->last_work || queue->submitters > 0 || queue->exposed;
     bool begun = busy && weir__queue_is_reachable_locked(queue);
     if (begun) queue->users++;
     weir__unlock(&stream->monitor);
@@ -111,12 +113,21 @@ static weir_status_t check_stop(weir__queue_t *queue) {
     return stopped ? WEIR_OK : WEIR_NOT_READY;
 }
 
+/* A submitter that was under way at the abort may have added work since. */
+static weir_status_t abort_latecomers(weir__queue_t *queue) {
+    weir__lock(&queue->stream->monitor);
+    bool late = !weir__is_imported(queue->stream) && queue->last_work > queue->aborted;
+    weir__unlock(&queue->stream->monitor);
+    return late ? weir__queue_abort(queue) : WEIR_OK;
+}
+
 weir_status_t weir__queue_await_stop(weir__queue_t *queue, uint64_t deadline) {
     bool was_closed = is_closed(queue);
     uint64_t start = uv_hrtime();
     weir_status_t status = WEIR_OK;
     while ((status = check_stop(queue)) == WEIR_NOT_READY) {
         if (!was_closed && is_closed(queue)) return weir__fail_closed();
+        if ((status = abort_latecomers(queue)) != WEIR_OK) return status;
         if (!weir__pause(start, deadline)) {
             return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "work that cannot be stopped still runs; try again when it ends");
         }
@@ -152,6 +163,9 @@ static weir_status_t destroy_native(weir__queue_t *queue) {
 
 /* Gives every point of a sealed queue its outcome, and takes the steps that failed out of it. */
 static weir__step_t *retire_locked(weir__queue_t *queue) {
+    if (weir__is_imported(queue->stream) && atomic_load(&queue->reached) < queue->clock) {
+        (void)weir__queue_latch_locked(queue, &weir__import_unseen); /* its owner's work may still run */
+    }
     if (atomic_load(&queue->health) != WEIR_OK) {
         weir__queue_fail_from_locked(queue, 0);
     } else {
@@ -191,8 +205,9 @@ static weir_status_t equip(weir__queue_t *successor, const weir__queue_t *queue,
     }
     weir__lock(&stream->monitor);
     if (how->options != NULL) stream->options = how->options;
+    bool needs_native = queue->made || (stream->kind == WEIR_STREAM_POOLED && stream->held);
     weir__unlock(&stream->monitor);
-    if (!queue->made) return WEIR_OK;
+    if (!needs_native) return WEIR_OK;
     weir_status_t status = weir__native_stream_create(stream, &successor->native);
     successor->made = status == WEIR_OK;
     return status;
@@ -216,9 +231,11 @@ static weir_status_t replace_sealed(weir__queue_t *queue, const weir__replacemen
     weir__stream_t *stream = queue->stream;
     weir__queue_t *successor = how->last ? NULL : weir__queue_create(stream);
     /* Destroying first makes this work at the vendor's stream limit. */
+    weir__stream_making_begin(stream->device, true);
     weir_status_t status = how->last || successor != NULL ? destroy_native(queue) : WEIR_ERROR_OUT_OF_MEMORY;
     bool destroyed = status == WEIR_OK;
     if (destroyed && successor != NULL) status = equip(successor, queue, how);
+    weir__stream_making_end(stream->device, true);
 
     weir__lock(&stream->monitor);
     queue->sealed = destroyed;

@@ -13,6 +13,9 @@
 /* At the limit: a watcher's answer may be on its way, or another thread may be asking about an event just now. */
 #define LIMIT_PATIENCE WEIR_MS(5)
 
+/* How often a wait on the host looks whether the waiting stream has failed. */
+#define STREAM_WATCH_INTERVAL WEIR_MS(20)
+
 void weir__recording_retain(weir__recording_t recording) {
     weir__queue_retain(recording.point.queue);
     if (recording.clock != NULL) weir__native_event_retain(recording.clock);
@@ -121,11 +124,11 @@ static weir_status_t enqueue_wait(const weir__binding_t *bound, const weir__entr
 
 /* Gives OK once the source has an outcome, whichever it is. */
 static weir_status_t wait_on_the_host(weir__stream_t *stream, weir__point_t source) {
-    weir_status_t status = weir__enqueue_nothing(stream);
-    if (status != WEIR_OK) return status;
-    weir__queue_t *queue = weir__queue_of(stream);
-    status = weir__point_wait(source, WEIR_FOREVER, queue);
-    weir__queue_release(queue);
+    weir_status_t status = WEIR_ERROR_TIMEOUT;
+    while (status == WEIR_ERROR_TIMEOUT) {
+        if ((status = weir__enqueue_nothing(stream)) != WEIR_OK) return status;
+        status = weir__point_wait(source, weir__deadline(STREAM_WATCH_INTERVAL), NULL);
+    }
     return weir__is_fault(weir__point_outcome(source)) ? WEIR_OK : status;
 }
 
@@ -138,6 +141,8 @@ weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__point_t sou
     }
     if (weir__point_outcome(source) == WEIR_OK) return weir__enqueue_nothing(stream);
 
+    /* If this wait fails, recovery must see the healthy work ahead of it end before it aborts the stream. */
+    if (weir__can(device, WEIR_CAP_ABORT)) weir__mark_unwitnessed(stream, true);
     weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_wait, &source);
     if (status == WEIR_OK && weir__is_fault(weir__point_outcome(source))) weir__faults_spread(device->runtime);
     return status;

@@ -182,9 +182,9 @@ static weir_status_t probe_import(weir__queue_t *queue, const plan_t *plan) {
     if (status == WEIR_OK && (plan->options.flags & WEIR_RECOVER_FORCE) != 0) status = weir__queue_abort(queue);
     if (status == WEIR_OK) status = weir__queue_await_stop(queue, stop_deadline(plan));
     if (status != WEIR_OK) return status;
-    if (atomic_load(&queue->reached) >= end)
-        return weir__queue_replace(queue, &(weir__replacement_t){0}, stop_deadline(plan));
-    if (atomic_load(&queue->health) == WEIR_OK) return WEIR_NOT_READY;
+    bool passed = atomic_load(&queue->reached) >= end;
+    if (atomic_load(&queue->health) == WEIR_OK) return passed ? WEIR_OK : WEIR_NOT_READY;
+    if (passed) return weir__queue_replace(queue, &(weir__replacement_t){0}, stop_deadline(plan));
     status = weir__fault_to_cause(&queue->fault);
     weir__cause_append("; the native stream is still not healthy, and only its owner can replace it");
     return status;
@@ -294,20 +294,31 @@ static weir_status_t quiesce(weir__device_t *device, plan_t *plan) {
     return status == WEIR_OK ? check_not_lost(device) : status;
 }
 
+static weir_status_t give_up_on(weir__device_t *device) {
+    weir__lock(&device->monitor);
+    (void)weir__fault_to_cause(&device->fault);
+    weir__unlock(&device->monitor);
+    weir__cause_prefix("the driver cannot mend the device");
+    return WEIR_ERROR_DEVICE_LOST;
+}
+
 /* Each old queue keeps its own fault, so the device can count as healthy before they are replaced. */
 static weir_status_t repair(weir__device_t *device, const plan_t *plan) {
     weir_status_t before = atomic_load(&device->health);
     weir_status_t status = WEIR_OK;
     weir__binding_t bound;
-    if (device->runtime->backend.device_repair != NULL && atomic_load(&device->active) &&
-        (status = weir__bind(device, &bound)) == WEIR_OK) {
+    if (device->runtime->backend.device_repair == NULL) {
+        if (before == WEIR_ERROR_DEVICE_FAULT) status = give_up_on(device);
+    } else if (atomic_load(&device->active) && (status = weir__bind(device, &bound)) == WEIR_OK) {
         status = bound.backend->device_repair(bound.self, bound.index, plan->options.flags);
         weir__unbind(&bound);
     }
     if (status != WEIR_OK) return weir__device_checked(device, status);
 
     weir__lock(&device->monitor);
-    if (before != WEIR_ERROR_DEVICE_LOST) (void)atomic_compare_exchange_strong(&device->health, &before, WEIR_OK);
+    if (before != WEIR_ERROR_DEVICE_LOST && atomic_compare_exchange_strong(&device->health, &before, WEIR_OK)) {
+        atomic_fetch_add(&device->repairs, 1);
+    }
     weir__unlock(&device->monitor);
     return weir__device_report(device);
 }
@@ -323,10 +334,6 @@ static weir_status_t rebuild_all(weir__device_t *device, plan_t *plan) {
     /* A wait that was dropped later may have held an event of an earlier stream. */
     WEIR__EACH_STREAM (stream, device) {
         if (status == WEIR_OK) status = weir__native_events_destroy(stream);
-    }
-    if (status == WEIR_ERROR_DEVICE_FAULT) {
-        weir__cause_prefix("the device is still faulted after recovery");
-        status = WEIR_ERROR_DEVICE_LOST;
     }
     return weir__device_checked(device, status);
 }

@@ -62,8 +62,7 @@ static void describe_backlog(weir__queue_t *queue, weir_stream_info_t *out) {
         break;
     }
     const weir__step_t *wait = weir__queue_find_blocker_locked(queue, atomic_load(&queue->failed_from) - 1);
-    if (wait != NULL && wait->source.queue != queue)
-        out->waiting_on.id = atomic_load(&wait->source.queue->stream->handle);
+    if (wait != NULL) out->waiting_on.id = atomic_load(&wait->source.queue->stream->handle);
 }
 
 bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {

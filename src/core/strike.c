@@ -5,13 +5,13 @@
 #include "core/probe.h"
 #include "core/queue.h"
 
-static bool has_drained(weir__queue_t *queue) {
+void weir__queue_check_drained(weir__queue_t *queue) {
     weir__probe_t probe;
     weir__lock(&queue->stream->monitor);
     bool ask = !weir__is_imported(queue->stream) && atomic_load(&queue->reached) < queue->last_work &&
                weir__probe_is_possible(queue, NULL, 0) && weir__probe_begin_locked(queue, NULL, &probe);
     weir__unlock(&queue->stream->monitor);
-    return ask && weir__probe_run(&probe, 0) == WEIR_OK;
+    if (ask) (void)weir__probe_run(&probe, 0);
 }
 
 /* Without a query, only a mark that has ended can be asked about, since then the blocking call returns at once. */
@@ -28,16 +28,18 @@ static bool passed_next_mark(weir__queue_t *queue, uint64_t ended) {
 
 static void fail_queue(weir__queue_t *queue, const weir__fault_t *fault, bool own, uint64_t ended) {
     weir__queue_latch(queue, fault, own);
-    for (bool looking = !has_drained(queue); looking;) looking = passed_next_mark(queue, ended);
+    weir__queue_check_drained(queue);
+    while (passed_next_mark(queue, ended)) {
+    }
     weir__queue_fail_from(queue, atomic_load(&queue->reached) + 1);
 }
 
-static void fail_device(weir__device_t *device, const weir__fault_t *fault, bool imported_too) {
-    weir__device_latch(device, fault);
+/* A recovery clears the device's fault before it makes new queues, so checking in this order spares those. */
+static void fail_streams(weir__device_t *device, const weir__fault_t *fault, bool imported_too) {
     WEIR__EACH_STREAM (stream, device) {
         if (weir__is_imported(stream) && !imported_too) continue;
         weir__queue_t *queue = weir__queue_of(stream);
-        fail_queue(queue, fault, false, 0);
+        if (atomic_load(&device->health) != WEIR_OK) fail_queue(queue, fault, false, 0);
         weir__queue_release(queue);
     }
 }
@@ -59,7 +61,8 @@ void weir__strike_queue(weir__queue_t *queue, const weir__fault_t *fault) {
 
 void weir__strike_device(weir__device_t *device, const weir__fault_t *fault, bool imported_too) {
     begin_aftermath(device->runtime);
-    fail_device(device, fault, imported_too);
+    weir__device_latch(device, fault);
+    fail_streams(device, fault, imported_too);
     end_aftermath(device->runtime);
 }
 
@@ -76,7 +79,7 @@ void weir__strike(weir__queue_t *queue, weir_status_t status, uint64_t ended) {
     begin_aftermath(device->runtime);
     if (is_device_wide(status) && news) weir__device_latch(device, &fault);
     fail_queue(queue, &fault, !is_device_wide(status), ended);
-    if (is_device_wide(status) && news) fail_device(device, &fault, true);
+    if (is_device_wide(status) && news) fail_streams(device, &fault, true);
     end_aftermath(device->runtime);
     (void)weir__fault_to_cause(&fault);
 }

@@ -4,6 +4,9 @@
 
 #include "core/objects.h"
 
+/* Asks the vendor, if that does not block, whether all work on a faulted queue has in fact succeeded. */
+void weir__queue_check_drained(weir__queue_t *queue);
+
 /* Fails one queue, as a fault of its own. */
 void weir__strike_queue(weir__queue_t *queue, const weir__fault_t *fault);
 

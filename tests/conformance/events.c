@@ -176,6 +176,27 @@ CASE(no_hidden_event_is_recorded_where_that_can_spread_a_fault) {
     assert_int_equal(stats_of(rig.device).peak_events, 0);
 }
 
+CASE(a_stream_may_wait_for_its_own_recording) {
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    ok(weir_stream_wait_event(stream, record(stream)));
+    assert_int_equal(info_of(stream).waiting_on.id, 0);
+    open_gate(closed);
+    ok(weir_stream_synchronize(stream, LONG));
+}
+
+CASE(an_abort_after_a_recovery_wakes_a_wait_that_blocks) {
+    if (has(WEIR_CAP_CROSS_DEVICE_WAIT)) skip();
+    weir_stream_t local = acquire("local");
+    (void)gate(local);
+    waiter_t waiter = {acquire_on(need_second_device(), "remote"), record(local)};
+    task_t *task = start(wait_then_synchronize, &waiter);
+    expect(WEIR_ERROR_TIMEOUT, weir_event_synchronize(waiter.event, SHORT));
+    ok(weir_stream_recover(waiter.stream, NULL, LONG));
+    ok(weir_stream_abort(waiter.stream));
+    expect(WEIR_ERROR_ABORTED, finish(task));
+}
+
 int test_events(void) {
     const struct CMUnitTest tests[] = {
         TEST(an_unrecorded_event_is_complete_and_binds_nothing),
@@ -188,6 +209,8 @@ int test_events(void) {
         TEST(an_event_is_recorded_on_its_own_device_and_awaited_on_any),
         TEST(elapsed_time_is_the_devices_or_unsupported),
         TEST(no_hidden_event_is_recorded_where_that_can_spread_a_fault),
+        TEST(a_stream_may_wait_for_its_own_recording),
+        TEST(an_abort_after_a_recovery_wakes_a_wait_that_blocks),
     };
     return cmocka_run_group_tests_name("events", tests, NULL, NULL);
 }

@@ -173,6 +173,20 @@ CASE(a_thousand_notifications_run_once_in_order_after_the_work) {
         assert_true(requests[i].releases == 1 && requests[i].answers == (int)(i % 2));
 }
 
+CASE(notifications_keep_their_order_across_a_recovery) {
+    weir_notifier_t notifier = new_notifier();
+    weir_stream_t stream = acquire("A");
+    int finished = 0;
+    request_t requests[] = {{.finished = &finished, .number = 0}, {.finished = &finished, .number = 1}};
+    gate_t *closed = gate(stream);
+    ok(weir_stream_notify(stream, notifier, complete_request, &requests[0]));
+    assert_false(is_readable(notifier, 30)); /* by now the notifier polls slowly */
+    open_gate(closed);
+    ok(weir_stream_recover(stream, NULL, LONG));
+    ok(weir_stream_notify(stream, notifier, complete_request, &requests[1]));
+    dispatch_until(notifier, &finished, 2);
+}
+
 int test_notifiers(void) {
     const struct CMUnitTest tests[] = {
         TEST(the_descriptor_is_readable_while_a_notification_is_due),
@@ -183,6 +197,7 @@ int test_notifiers(void) {
         TEST(destroy_and_close_run_what_is_left_with_aborted),
         TEST(a_callback_may_make_any_call),
         TEST(a_thousand_notifications_run_once_in_order_after_the_work),
+        TEST(notifications_keep_their_order_across_a_recovery),
     };
     return cmocka_run_group_tests_name("notifiers", tests, NULL, NULL);
 }

@@ -279,6 +279,130 @@ CASE(recovery_options_reach_the_new_streams_and_end_with_the_lease) {
     assert_true(runs_work_behind_a_fault(default_stream()));
 }
 
+CASE(native_work_that_came_after_an_abort_is_waited_for) {
+    need_simulator();
+    weir_stream_t stream = acquire("framework");
+    void *native = native_of(stream);
+    latch_t *latch = new_latch();
+    ok(weir_set_current_device(rig.device, 0));
+    ok(weir_device_stop(rig.device, 0));
+    assert_int_equal(weir_sim_launch(native, block_on, latch), 0);
+    await_arrival(latch);
+    expect(WEIR_ERROR_TIMEOUT, weir_device_recover(rig.device, NULL, 0));
+    open_latch(latch);
+    ok(weir_device_recover(rig.device, NULL, LONG));
+    if (has(WEIR_CAP_ABORT)) expect(WEIR_ERROR_ABORTED, weir_stream_query(stream));
+}
+
+CASE(work_ahead_of_a_failed_wait_is_healthy) {
+    need_simulator();
+    need(WEIR_CAP_ASYNC_COPY);
+    if (simulator_lacks("safe_events")) skip();
+    weir_stream_t faulty = acquire("faulty");
+    fault_now(faulty);
+    for (int released = 0; released < 2; released++) {
+        weir_stream_t stream = acquire("waiter");
+        char *memory = allocate(WEIR_MEMORY_DEVICE, 1);
+        *memory = 'a';
+        gate_t *closed = gate(stream);
+        ok(weir_stream_fill(stream, memory, 'b', 1));
+        ok(weir_stream_wait_stream(stream, faulty));
+        if (released) ok(weir_stream_release(stream));
+        if (!released) expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(stream, NULL, SHORT));
+        assert_int_equal(pool_flags().draining, released);
+        open_gate(closed);
+        ok(weir_device_recover(rig.device, NULL, LONG));
+        assert_int_equal(*memory, 'b');
+    }
+}
+
+typedef struct {
+    atomic_bool over;
+    weir_status_t (*call)(void);
+} pest_t;
+
+static weir_status_t pester(void *arg) {
+    pest_t *pest = arg;
+    while (!atomic_load(&pest->over) && pest->call() != WEIR_ERROR_STALE_HANDLE) {
+    }
+    return WEIR_OK;
+}
+
+static weir_status_t try_to_acquire(void) {
+    return weir_stream_acquire(rig.device, NULL, 0, &(weir_stream_t){0});
+}
+
+static weir_status_t allocate_and_free(void) {
+    void *memory = NULL;
+    weir_status_t status = weir_memory_alloc(rig.device, WEIR_MEMORY_DEVICE, 1, &memory);
+    return status == WEIR_OK ? weir_memory_free(rig.device, memory) : status;
+}
+
+CASE(nobody_takes_the_place_that_a_recovery_frees) {
+    need_simulator();
+    reopen((weir_config_t){.options = "sim.max_streams=1"});
+    weir_stream_t stream = acquire("only");
+    static pest_t pest;
+    pest = (pest_t){.call = try_to_acquire};
+    task_t *task = start(pester, &pest);
+    for (int round = 0; round < 2000; round++) ok(weir_stream_recover(stream, NULL, LONG));
+    atomic_store(&pest.over, true);
+    ok(finish(task));
+}
+
+CASE(late_news_of_a_device_fault_does_not_undo_its_repair) {
+    need_simulator();
+    if (simulator_lacks("repair")) skip();
+    static pest_t pest;
+    pest = (pest_t){.call = allocate_and_free};
+    task_t *task = start(pester, &pest);
+    for (int round = 0; round < 200; round++) {
+        ok(weir_sim_fault(default_stream(), WEIR_ERROR_DEVICE_FAULT, 1));
+        ok(weir_device_recover(rig.device, NULL, LONG));
+        assert_works(default_stream());
+    }
+    atomic_store(&pest.over, true);
+    ok(finish(task));
+}
+
+typedef struct {
+    weir_stream_t stream;
+    latch_t *latch;
+} latecomer_t;
+
+static int run_a_kernel(void *arg) {
+    (void)arg;
+    const struct timespec kernel_time = {.tv_nsec = 1000000};
+    return nanosleep(&kernel_time, NULL);
+}
+
+static int launch_minutes_of_work(void *native, void *arg) {
+    latecomer_t *latecomer = arg;
+    int code = block_on(latecomer->latch);
+    for (int i = 0; i < 100000 && code == 0; i++) code = weir_sim_launch(native, run_a_kernel, NULL);
+    return code;
+}
+
+static weir_status_t submit_late(void *latecomer) {
+    return weir_stream_submit(((latecomer_t *)latecomer)->stream, launch_minutes_of_work, latecomer, NULL);
+}
+
+CASE(work_that_a_submitter_adds_during_a_recovery_is_aborted_too) {
+    need_simulator();
+    need(WEIR_CAP_ABORT);
+    if (simulator_lacks("stream_query")) skip(); /* its polling is how this test sees the recovery wait */
+    latecomer_t latecomer = {acquire("A"), new_latch()};
+    task_t *submitter = start(submit_late, &latecomer);
+    await_arrival(latecomer.latch);
+    ok(weir_stream_abort(latecomer.stream));
+    uint64_t calls = stats_of(rig.device).backend_calls;
+    task_t *recovery = start(recover_device, NULL);
+    eventually(stats_of(rig.device).backend_calls > calls + 8);
+    open_latch(latecomer.latch);
+    ok(finish(submitter));
+    ok(finish(recovery));
+}
+
 int test_recovery(void) {
     const struct CMUnitTest tests[] = {
         TEST(recovery_keeps_handles_names_priorities_and_memory),
@@ -293,6 +417,11 @@ int test_recovery(void) {
         TEST(recovery_leaks_nothing_and_works_at_the_stream_limit),
         TEST(a_recovery_that_fails_midway_is_finished_by_the_next),
         TEST(recovery_options_reach_the_new_streams_and_end_with_the_lease),
+        TEST(native_work_that_came_after_an_abort_is_waited_for),
+        TEST(work_ahead_of_a_failed_wait_is_healthy),
+        TEST(nobody_takes_the_place_that_a_recovery_frees),
+        TEST(late_news_of_a_device_fault_does_not_undo_its_repair),
+        TEST(work_that_a_submitter_adds_during_a_recovery_is_aborted_too),
     };
     return cmocka_run_group_tests_name("recovery", tests, NULL, NULL);
 }

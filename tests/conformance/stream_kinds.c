@@ -142,6 +142,20 @@ CASE(a_probe_does_not_clear_a_broken_import) {
     assert_int_equal(info_of(imported).vendor_code, 31);
 }
 
+CASE(a_wait_on_an_import_that_is_let_go_never_ends_in_false_success) {
+    need_simulator();
+    void *native = native_of(acquire("owner"));
+    weir_stream_t imported = import(native);
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(weir_sim_launch(native, block_on, new_latch()), 0);
+    uint64_t calls = stats_of(rig.device).backend_calls;
+    task_t *waiter = start_stream_wait(imported);
+    eventually(stats_of(rig.device).backend_calls > calls);
+    ok(weir_stream_release(imported));
+    (void)import(NULL);
+    expect(WEIR_ERROR_ABORTED, finish(waiter));
+}
+
 int test_stream_kinds(void) {
     const struct CMUnitTest tests[] = {
         TEST(standing_streams_are_permanent_and_unordered),
@@ -153,6 +167,7 @@ int test_stream_kinds(void) {
         TEST(a_stop_refuses_new_work_on_an_import_but_leaves_its_own_running),
         TEST(a_whole_device_stop_hits_imports_and_a_probe_clears_a_healthy_one),
         TEST(a_probe_does_not_clear_a_broken_import),
+        TEST(a_wait_on_an_import_that_is_let_go_never_ends_in_false_success),
     };
     return cmocka_run_group_tests_name("stream_kinds", tests, NULL, NULL);
 }

@@ -39,7 +39,7 @@ done
 test -f static-ON/lib/libweir.a
 test ! -e static-ON/lib/libweir.so
 
-library=static-OFF/lib/libweir.so
+library=./static-OFF/lib/libweir.so
 readelf -d $library | grep 'SONAME.*libweir\.so\.0'
 readelf -d $library | grep NODELETE
 if readelf -d $library | grep NEEDED | grep -Ev '\[(libc|libuv|libpthread|libdl|ld-linux.*)\.so'; then exit 1; fi

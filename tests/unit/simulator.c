@@ -122,10 +122,13 @@ CASE(misuse_is_refused_and_counted) {
 /* Last, because what it abandons stays on the simulated device. */
 CASE(close_abandons_memory_that_work_it_cannot_see_may_touch) {
     weir_stream_t imported;
+    reopen((weir_config_t){.options = "sim.without=safe_events"});
     ok(weir_stream_import(rig.device, NULL, &imported));
     char *memory = allocate(WEIR_MEMORY_DEVICE, 100);
     (void)gate(imported);
-    ok(weir_runtime_close(rig.runtime, LONG));
+    ok(weir_stream_launch(imported, fail_work, NULL, NULL));
+    expect(WEIR_ERROR_TIMEOUT, weir_runtime_close(rig.runtime, LONG));
+    expect_message("synchronize imported streams before close");
     assert_int_equal(count_logged("close abandons"), 1);
     memset(memory, 0, 100);
     expect_abandoned_bytes(100);
