@@ -5,8 +5,7 @@
 #ifndef WEIR_BASE_ERROR_H
 #define WEIR_BASE_ERROR_H
 
-#include <stdarg.h>
-#include <weir/backend.h>
+#include "base/text.h"
 
 enum { WEIR__MESSAGE_SIZE = 2048 };
 
@@ -19,7 +18,7 @@ typedef struct {
 weir__cause_t *weir__cause(void);
 
 void weir__cause_set(int vendor_code, const char *format, ...) WEIR_PRINTF(2);
-void weir__cause_set_list(int vendor_code, const char *format, va_list arguments);
+void weir__cause_set_list(int vendor_code, const char *format, va_list arguments) WEIR__VPRINTF(2);
 void weir__cause_prefix(const char *format, ...) WEIR_PRINTF(1); /* adds "<text>: " in front */
 void weir__cause_append(const char *format, ...) WEIR_PRINTF(1);
 

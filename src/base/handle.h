@@ -50,7 +50,7 @@ struct weir__table {
     _Atomic(char *) chunks[WEIR__CHUNKS]; /* set once, released to look-ups */
     uint32_t inherited;                   /* slots below this came through a fork; written only in the fresh child */
     _Atomic uint32_t used;
-    _Alignas(64) _Atomic uint64_t free_head; /* change count | index + 1; a push releases the slot to the next pop */
+    _Atomic uint64_t free_head; /* change count | index + 1; a push releases the slot to the next pop */
 };
 
 #define WEIR__TABLE(handle_kind, what, type, finalizer)                                                                \

@@ -2,8 +2,7 @@
 #ifndef WEIR_BASE_LOG_H
 #define WEIR_BASE_LOG_H
 
-#include <stdarg.h>
-#include <weir/backend.h>
+#include "base/text.h"
 
 #include "base/door.h"
 
@@ -18,7 +17,7 @@ void weir__log_init(weir__log_t *log, weir_log_fn fn, void *arg);
 
 /* These run user code, so hold no lock. They keep the thread's cause. */
 void weir__log(weir__log_t *log, weir_log_level_t level, const char *format, ...) WEIR_PRINTF(3);
-void weir__log_list(weir__log_t *log, weir_log_level_t level, const char *format, va_list arguments);
+void weir__log_list(weir__log_t *log, weir_log_level_t level, const char *format, va_list arguments) WEIR__VPRINTF(3);
 
 /* Returns once the user's callback is not running, and never will again. */
 void weir__log_end_callback(weir__log_t *log);

@@ -33,7 +33,6 @@ static weir_status_t check_required_slots(const weir_backend_t *table) {
         const char *name;
         bool present;
     } slots[] = {
-        SLOT(name),
         SLOT(open),
         SLOT(close),
         SLOT(device_describe),
@@ -68,7 +67,7 @@ static weir_status_t read_table(weir__runtime_t *runtime, weir_backend_entry_fn 
     *out = (weir_backend_t){0};
     memcpy(out, table, size);
     out->struct_size = size;
-    return WEIR_OK;
+    return out->name != NULL ? WEIR_OK : WEIR__FAIL(WEIR_ERROR_BACKEND, "its table has no name");
 }
 
 static weir_status_t load_table(weir__runtime_t *runtime, const candidate_t *candidate, weir_backend_t *out) {
@@ -90,8 +89,8 @@ typedef struct {
 
 static void know_builtins(weir__runtime_t *runtime, known_t *known) {
     for (const weir__builtin_t *builtin = weir__builtins; builtin->name != NULL; builtin++) {
-        bool there = known->count > 0 && strcmp(known->tables[0].name, builtin->name) == 0;
-        if (!there && read_table(runtime, builtin->entry, &known->tables[known->count]) == WEIR_OK) known->count++;
+        if (strcmp(known->tables[0].name, builtin->name) == 0) continue;
+        known->tables[known->count++] = *builtin->entry(&runtime->host);
     }
 }
 
@@ -126,7 +125,8 @@ static weir_status_t check_key(const known_t *known, const char *key, bool lenie
 
 static weir_status_t check_keys(weir__runtime_t *runtime, const weir_backend_t *chosen,
                                 const weir_backend_options_t *options, bool for_recovery, bool lenient) {
-    known_t known = {.tables = {*chosen}, .count = 1, .for_recovery = for_recovery};
+    known_t known = {.count = 1, .for_recovery = for_recovery};
+    known.tables[0] = *chosen;
     know_builtins(runtime, &known);
     weir_status_t status = WEIR_OK;
     for (size_t i = 0; i < options->count && status == WEIR_OK; i++) {
@@ -173,23 +173,26 @@ static weir_status_t add_entry(list_t *list, char *name) {
     return WEIR_ERROR_INVALID_ARGUMENT;
 }
 
+static bool is_blank(const char *text) {
+    return text == NULL || text[strspn(text, ", \t\r\n")] == '\0';
+}
+
 /* The caller frees `text`, also after a failure. */
 static weir_status_t parse_list(const char *text, list_t *list) {
-    *list = (list_t){.text = strdup(text != NULL ? text : "")};
+    *list = (list_t){.text = strdup(is_blank(text) ? "auto" : text)};
     if (list->text == NULL) return WEIR__NO_MEMORY("the backend list");
     weir_status_t status = WEIR_OK;
     char *rest = list->text;
     for (char *name; status == WEIR_OK && (name = weir__text_next_field(&rest, ',')) != NULL;) {
         if (name[0] != '\0') status = add_entry(list, name);
     }
-    return status == WEIR_OK && list->count == 0 ? add_entry(list, (char[]){"auto"}) : status;
+    return status;
 }
 
 static weir_status_t read_list(const char *text, list_t *list) {
     weir_status_t status = parse_list(text, list);
     const char *replacement = secure_getenv("WEIR_BACKEND");
-    if (status != WEIR_OK || !list->has_auto || replacement == NULL) return status;
-    if (replacement[strspn(replacement, " \t\r\n")] == '\0') return WEIR_OK;
+    if (status != WEIR_OK || !list->has_auto || is_blank(replacement)) return status;
     free(list->text);
     status = parse_list(replacement, list);
     if (status != WEIR_OK) weir__cause_prefix("WEIR_BACKEND");

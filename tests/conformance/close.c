@@ -41,7 +41,7 @@ CASE(close_aborts_what_is_left_and_wakes_its_waiters) {
         if (status != WEIR_ERROR_STALE_HANDLE) expect(WEIR_ERROR_ABORTED, status);
     }
     expect(WEIR_ERROR_STALE_HANDLE, weir_stream_query(stream));
-    if (queues_calls) eventually(fate == 100);
+    if (queues_calls) eventually(atomic_load(&fate) == 100);
 }
 
 CASE(an_abort_ends_a_close_that_would_wait_for_ever) {
