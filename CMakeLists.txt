@@ -19,6 +19,7 @@ else()
   set(weir_top_level OFF)
 endif()
 option(WEIR_EXAMPLES "Build the examples" ${weir_top_level})
+option(WEIR_PROGRAM "Build the weir program, which needs jansson" ${weir_top_level})
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -35,7 +36,19 @@ if(NOT TARGET weir::libuv)
   message(FATAL_ERROR "Weir needs libuv: install libuv1-dev (apt) or libuv-devel (dnf), or set CMAKE_PREFIX_PATH.")
 endif()
 
+include(GNUInstallDirs)
+
+# An installed program finds the libweir that was installed with it, wherever the tree is moved.
+function(weir_install_program target)
+  file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
+  install(TARGETS ${target})
+endfunction()
+
 add_subdirectory(src)
+if(WEIR_PROGRAM)
+  add_subdirectory(src/cli)
+endif()
 if(weir_top_level AND BUILD_TESTING)
   enable_testing()
   add_subdirectory(tests)

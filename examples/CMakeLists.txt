@@ -4,6 +4,11 @@ foreach(example IN ITEMS first_steps guards contexts server_loop autotuner demo)
 endforeach()
 target_link_libraries(server_loop PRIVATE weir::libuv)
 
+# plugin/ is a project of its own. It is built here too, for the sanitizers and the linter.
+add_library(weir_threads MODULE plugin/threads.c)
+target_include_directories(weir_threads PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(weir_threads PRIVATE Threads::Threads)
+
 if(NOT COMMAND weir_add_test)
   return()
 endif()
@@ -20,3 +25,4 @@ weir_add_example_test(contexts "context-0 ran 1. context-1 ran 1. context-2 ran 
 weir_add_example_test(server_loop "answered 8 of 8")
 weir_add_example_test(autotuner "is now mlir .* mlir: best tile 64, 1 failed, .* is now triton .* generation 4")
 weir_add_test(example.demo sh ${PROJECT_SOURCE_DIR}/tests/scripts/demo.sh $<TARGET_FILE:demo>)
+weir_add_test(conformance.threads conformance $<TARGET_FILE:weir_threads>)

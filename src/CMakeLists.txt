@@ -1,4 +1,3 @@
-include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 # An object library, so that the unit tests can reach what libweir hides.
@@ -46,6 +45,16 @@ add_library(weir_objects OBJECT
   core/strike.c
   core/work.c
   backends/builtin.c
+  backends/vendor.c
+  backends/acl/calls.c
+  backends/acl/device.c
+  backends/acl/errors.c
+  backends/acl/event.c
+  backends/acl/memory.c
+  backends/acl/progress.c
+  backends/acl/stream.c
+  backends/acl/table.c
+  backends/acl/tickets.c
   backends/sim/machine.c
   backends/sim/memory.c
   backends/sim/scheduler.c
@@ -53,6 +62,8 @@ add_library(weir_objects OBJECT
   backends/sim/signal.c
   backends/sim/stream.c
   backends/sim/table.c
+  backends/xpu/errors.c
+  backends/xpu/table.c
   sim/controls.c
   uv/attachment.c)
 target_include_directories(weir_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})

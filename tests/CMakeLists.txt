@@ -5,14 +5,17 @@ if(NOT WEIR_CMOCKA_INCLUDE_DIR OR NOT WEIR_CMOCKA_LIBRARY)
                       "or configure with -DBUILD_TESTING=OFF.")
 endif()
 
+# A machine's own cards are hidden, so that the tests give the same result everywhere.
 function(weir_add_test name)
+  set(no_cards acl.library=/none,xpu.library=/none,cuda.library=/none,opencl.library=/none)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT "WEIR_BACKEND=;WEIR_OPTIONS=;WEIR_LOG=")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
+                                          ENVIRONMENT "WEIR_BACKEND=;WEIR_OPTIONS=${no_cards};WEIR_LOG=")
 endfunction()
 
-add_library(rig STATIC support/holds.c support/rig.c)
-target_include_directories(rig PUBLIC support ${PROJECT_SOURCE_DIR}/include ${WEIR_CMOCKA_INCLUDE_DIR})
-target_link_libraries(rig PUBLIC ${WEIR_CMOCKA_LIBRARY} weir::libuv Threads::Threads)
+add_library(rig STATIC support/driver.c support/holds.c support/rig.c)
+target_include_directories(rig PUBLIC . support ${PROJECT_SOURCE_DIR}/include ${WEIR_CMOCKA_INCLUDE_DIR})
+target_link_libraries(rig PUBLIC ${WEIR_CMOCKA_LIBRARY} weir::libuv Threads::Threads ${CMAKE_DL_LIBS})
 
 add_executable(conformance
   conformance/arguments.c
@@ -29,6 +32,9 @@ add_executable(conformance
   conformance/stream_kinds.c
   conformance/work.c)
 target_link_libraries(conformance PRIVATE rig weir::weir)
+target_include_directories(conformance PRIVATE ${PROJECT_SOURCE_DIR}/src)
+set_target_properties(conformance PROPERTIES OUTPUT_NAME weir-conformance)
+weir_install_program(conformance)
 
 weir_add_test(conformance.sim conformance sim)
 weir_add_test(conformance.sim.continue conformance sim sim.failure_mode=continue)
@@ -44,6 +50,38 @@ foreach(features IN ITEMS
     all)
   weir_add_test(conformance.sim.without.${features} conformance sim sim.without=${features})
 endforeach()
+
+add_library(fake_engine OBJECT fakes/engine.c fakes/engine_memory.c)
+target_include_directories(fake_engine PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(fake_engine PUBLIC weir::libuv Threads::Threads)
+set_target_properties(fake_engine PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+
+# A fake has its vendor's file name, in a directory of its own. It runs the suite, as steered and as a card's owner
+# would, the backend's own tests and the demo.
+function(weir_add_fake name backend file)
+  add_library(fake_${name} MODULE fakes/${backend}.c)
+  target_compile_definitions(fake_${name} PRIVATE ${ARGN})
+  target_link_libraries(fake_${name} PRIVATE fake_engine)
+  set_target_properties(fake_${name} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file} C_VISIBILITY_PRESET hidden
+                                                LIBRARY_OUTPUT_DIRECTORY fakes/${name}/lib64)
+  set(option ${backend}.library=$<TARGET_FILE:fake_${name}>)
+  weir_add_test(conformance.${name} conformance ${backend} ${option})
+  weir_add_test(conformance.${name}.unsteered env WEIR_TEST_UNSTEERED=1 $<TARGET_FILE:conformance> ${backend} ${option})
+  if(NOT TARGET unit_${backend})
+    add_executable(unit_${backend} unit/${backend}.c)
+    target_link_libraries(unit_${backend} PRIVATE rig weir::weir)
+  endif()
+  weir_add_test(unit.${name} unit_${backend} ${option})
+  if(WEIR_EXAMPLES)
+    weir_add_test(example.demo.${name} env WEIR_OPTIONS=${option} sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/expect_output.sh
+                  "^backend +${backend},.* fault .* they match" env WEIR_BACKEND=${backend} $<TARGET_FILE:demo>)
+  endif()
+endfunction()
+
+weir_add_fake(cann8 acl libascendcl.so)
+weir_add_fake(cann9 acl libacl_rt.so NEW)
+weir_add_fake(xre4 xpu libxpurt.so.1)
+weir_add_fake(xre5 xpu libxpurt.so.2 NEW)
 
 function(weir_add_program kind name library)
   add_executable(${kind}_${name} ${kind}/${name}.c)
@@ -77,9 +115,16 @@ weir_add_plugin(newer NEWER)
 weir_add_plugin(incomplete WITHOUT_COPY)
 target_compile_definitions(unit_selection PRIVATE PROJECT_VERSION="${PROJECT_VERSION}")
 
+weir_add_test(report sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/report.sh $<TARGET_FILE:conformance> $<TARGET_FILE:plugin_older>)
+if(WEIR_PROGRAM)
+  weir_add_test(program sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/program.sh $<TARGET_FILE:weir_program>
+                ${CMAKE_CURRENT_BINARY_DIR}/fakes)
+endif()
+
 weir_add_test(readme sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/readme.sh ${PROJECT_SOURCE_DIR})
 
-# It makes builds of its own, so a sanitizer here would add nothing.
+# These make builds of their own, so a sanitizer here would add nothing.
 if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
   weir_add_test(package sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/package.sh ${PROJECT_SOURCE_DIR})
+  weir_add_test(plugin sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/plugin.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 endif()

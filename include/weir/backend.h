@@ -72,7 +72,7 @@ struct weir_backend_host {
 typedef struct {
     size_t struct_size;
     void *self;       /* passed to every other slot */
-    char version[64]; /* the driver's, for the log */
+    char version[64]; /* the driver's, for people to read */
     int64_t device_count;
 } weir_backend_instance_t;
 
@@ -86,9 +86,10 @@ enum {
 typedef struct {
     size_t struct_size;
     char name[64];
-    uint64_t capabilities; /* WEIR_CAP_*; the core clears those whose slots are NULL */
-    uint64_t quirks;       /* WEIR_BACKEND_EVENTS_* */
-    uint64_t max_events;   /* 0 if unknown */
+    uint64_t capabilities;   /* WEIR_CAP_*; the core clears those whose slots are NULL */
+    uint64_t quirks;         /* WEIR_BACKEND_EVENTS_* */
+    uint64_t max_events;     /* 0 if unknown */
+    uint64_t copy_alignment; /* that stream_copy needs of both addresses, at most 64; 0 if none */
 } weir_backend_device_t;
 
 enum {
@@ -150,8 +151,8 @@ struct weir_backend {
     /* Puts back what device_bind saved. Binds nest; one that is meant to stay is never restored. */
     void (*device_restore)(void *self, void *saved);
 
-    /* Maps the non-zero result of a user's submit function, through host->fail. */
-    weir_status_t (*translate)(void *self, int vendor_code);
+    /* Maps the non-zero result of a user's submit function on that stream, through host->fail. */
+    weir_status_t (*translate)(void *self, int device, const weir_backend_stream_t *stream, int vendor_code);
 
     /* Makes a stream that is ordered with no other. EXHAUSTED at the vendor's limit. */
     weir_status_t (*stream_create)(void *self, int device, weir_priority_t priority,
@@ -198,12 +199,13 @@ struct weir_backend {
     weir_status_t (*event_wait_for)(void *self, int device, const weir_backend_stream_t *stream, void *event,
                                     uint64_t timeout);
 
-    /* WEIR_CAP_ASYNC_HOST_FN. Later work waits for the function. After a fault or an abort it need never run. */
+    /* WEIR_CAP_ASYNC_HOST_FN. Later work waits for the function. After a fault or an abort it need never run, and
+     * must not once the stream has been seen to end. It may decline with UNSUPPORTED; the core then blocks. */
     weir_status_t (*stream_launch)(void *self, int device, const weir_backend_stream_t *stream,
                                    weir_backend_call_t *call);
 
-    /* WEIR_CAP_ASYNC_COPY. A host source is always pinned. Either may decline with UNSUPPORTED, for pageable or
-     * misaligned memory say; the core then stages the data or blocks. */
+    /* WEIR_CAP_ASYNC_COPY. A host source is always pinned. Either may decline with UNSUPPORTED, for a
+     * pageable destination say; the core then stages the data or blocks. Without the fill, the core queues copies. */
     weir_status_t (*stream_copy)(void *self, int device, const weir_backend_stream_t *stream,
                                  const weir_backend_copy_t *copy);
     weir_status_t (*stream_fill)(void *self, int device, const weir_backend_stream_t *stream, void *dst, uint8_t value,
@@ -212,7 +214,8 @@ struct weir_backend {
     /* WEIR_CAP_TIMING. Both events have fired. */
     weir_status_t (*event_elapsed)(void *self, int device, void *start, void *end, int64_t *out_ns);
 
-    /* WEIR_CAP_ABORT. Drops the stream's queued work and stops what runs. Does not wait for a host function. */
+    /* WEIR_CAP_ABORT. Drops the stream's queued work and stops what runs. Does not wait for a host function.
+     * UNSUPPORTED if the driver turns out to refuse; the work then runs to its end. */
     weir_status_t (*stream_abort)(void *self, int device, const weir_backend_stream_t *stream);
 
     /* The same for all of the process's streams on the device. Called only for WEIR_RECOVER_WHOLE_DEVICE. */

@@ -132,6 +132,9 @@ WEIR_API weir_status_t weir_runtime_close(weir_runtime_t runtime, uint64_t timeo
 /* [local] The name of the backend that opened. The string is good until close. */
 WEIR_API weir_status_t weir_runtime_backend(weir_runtime_t runtime, const char **out_name);
 
+/* [local] The version of the vendor's library, for people to read. The string is good until close. */
+WEIR_API weir_status_t weir_runtime_driver_version(weir_runtime_t runtime, const char **out_version);
+
 /* ---- Devices ---- */
 
 /* Every call works without these, except weir_event_elapsed. */

@@ -1,6 +1,8 @@
 #include "backends/builtin.h"
 
+#include "backends/acl/table.h"
 #include "backends/sim/table.h"
+#include "backends/xpu/table.h"
 
 static weir_status_t open_unbuilt(const weir_backend_host_t *host, weir_backend_t *table,
                                   weir_backend_instance_t *out) {
@@ -10,7 +12,6 @@ static weir_status_t open_unbuilt(const weir_backend_host_t *host, weir_backend_
 }
 
 static const char *const vendor_keys[] = {"library", NULL};
-static const char *const acl_stream_keys[] = {"failure_mode", NULL};
 
 /* A name that is kept for a backend, with the keys that portable programs pass for it. */
 #define UNBUILT(backend, its_stream_keys)                                                                              \
@@ -21,12 +22,10 @@ static const char *const acl_stream_keys[] = {"failure_mode", NULL};
         return &table;                                                                                                 \
     }
 
-UNBUILT(acl, acl_stream_keys)
-UNBUILT(xpu, NULL)
 UNBUILT(cuda, NULL)
 UNBUILT(opencl, NULL)
 
 const weir__builtin_t weir__builtins[] = {
-    {"acl", enter_acl, true},        {"xpu", enter_xpu, true},        {"cuda", enter_cuda, true},
+    {"acl", weir__acl_entry, true},  {"xpu", weir__xpu_entry, true},  {"cuda", enter_cuda, true},
     {"opencl", enter_opencl, false}, {"sim", weir__sim_entry, false}, {NULL, NULL, false},
 };

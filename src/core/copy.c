@@ -1,4 +1,4 @@
-/* Copies and fills: queued where the vendor can, staged where the memory is pageable, and else done in order here. */
+/* Copies and fills: queued where the vendor can, staged where the host memory is unfit, or else done in order here. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +14,7 @@
 typedef struct {
     weir_backend_copy_t copy;
     weir__staging_t *staging; /* each step that uses it takes a reference */
+    const char *name;         /* NULL for a piece that is not the last */
 } transfer_t;
 
 static void attach(weir__step_t *step, weir__staging_t *staging) {
@@ -23,7 +24,7 @@ static void attach(weir__step_t *step, weir__staging_t *staging) {
 
 static weir_status_t enqueue_copy(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
     const transfer_t *transfer = arg;
-    weir__step_name(entry->step, "copy");
+    if (transfer->name != NULL) weir__step_name(entry->step, transfer->name);
     attach(entry->step, transfer->staging);
     return bound->backend->stream_copy(bound->self, bound->index, &entry->queue->native, &transfer->copy);
 }
@@ -33,15 +34,23 @@ static weir_status_t copy_inline(const weir__binding_t *bound, const weir__entry
     return bound->backend->copy(bound->self, bound->index, arg);
 }
 
-static int deliver(void *arg) {
+static int relay(void *arg) {
     const weir__staging_t *staging = arg;
-    memcpy(staging->destination, staging->memory, staging->size);
+    memcpy(staging->to, staging->from, staging->size);
     return 0;
 }
 
-static weir_status_t enqueue_delivery(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
+static weir_status_t enqueue_relay(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
     attach(entry->step, arg);
-    return weir__step_launch(bound, entry, deliver, arg);
+    return weir__step_launch(bound, entry, relay, arg);
+}
+
+static weir_status_t relay_in_order(weir__stream_t *stream, weir__staging_t *staging, void *to, const void *from,
+                                    size_t size) {
+    staging->to = to;
+    staging->from = from;
+    staging->size = size;
+    return weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_relay, staging);
 }
 
 /* NULL if there is none to be had; the copy then blocks, which reports any real trouble. */
@@ -60,36 +69,59 @@ static weir__staging_t *find_staging(weir__stream_t *stream, size_t size) {
     return staging;
 }
 
-static weir_status_t copy_staged(weir__stream_t *stream, const weir_backend_copy_t *copy) {
-    bool download = copy->direction == WEIR_COPY_TO_HOST;
-    if (download && !weir__can(stream->device, WEIR_CAP_ASYNC_HOST_FN)) return WEIR_ERROR_UNSUPPORTED;
-    transfer_t transfer = {*copy, find_staging(stream, copy->size)};
-    weir__staging_t *staging = transfer.staging;
-    if (staging == NULL) return WEIR_ERROR_UNSUPPORTED;
+/* A pageable source is read now. A pinned one is read in stream order, since earlier work may still write it. */
+static weir_status_t upload_staged(weir__stream_t *stream, transfer_t *transfer, bool pageable) {
+    weir__staging_t *staging = transfer->staging;
+    weir_backend_copy_t *copy = &transfer->copy;
+    if (pageable) memcpy(staging->memory, copy->src, copy->size);
+    weir_status_t status = pageable ? WEIR_OK : relay_in_order(stream, staging, staging->memory, copy->src, copy->size);
+    copy->src = staging->memory;
+    return status == WEIR_OK ? weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, transfer) : status;
+}
 
-    transfer.copy.flags = 0;
-    if (download) {
-        staging->destination = copy->dst;
-        staging->size = copy->size;
-        transfer.copy.dst = staging->memory;
-    } else {
-        transfer.copy.src = memcpy(staging->memory, copy->src, copy->size);
-    }
-    weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, &transfer);
-    if (status == WEIR_OK && download) status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_delivery, staging);
-    weir__staging_release(staging);
+static weir_status_t download_staged(weir__stream_t *stream, transfer_t *transfer) {
+    weir__staging_t *staging = transfer->staging;
+    void *destination = transfer->copy.dst;
+    transfer->copy.dst = staging->memory;
+    transfer->copy.flags = 0;
+    weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, transfer);
+    return status == WEIR_OK ? relay_in_order(stream, staging, destination, staging->memory, transfer->copy.size)
+                             : status;
+}
+
+static weir_status_t copy_staged(weir__stream_t *stream, const weir_backend_copy_t *copy, bool pageable) {
+    bool upload = copy->direction == WEIR_COPY_TO_DEVICE;
+    if (!(upload && pageable) && !weir__can(stream->device, WEIR_CAP_ASYNC_HOST_FN)) return WEIR_ERROR_UNSUPPORTED;
+    transfer_t transfer = {*copy, find_staging(stream, copy->size), "copy"};
+    if (transfer.staging == NULL) return WEIR_ERROR_UNSUPPORTED;
+    weir_status_t status = upload ? upload_staged(stream, &transfer, pageable) : download_staged(stream, &transfer);
+    weir__staging_release(transfer.staging);
     return status;
 }
 
-static weir_status_t copy_by_best_route(weir__stream_t *stream, weir_backend_copy_t *copy, bool pageable) {
-    bool pageable_source = pageable && copy->direction == WEIR_COPY_TO_DEVICE;
-    if (pageable && !pageable_source) copy->flags = WEIR_BACKEND_COPY_PAGEABLE;
+static bool is_aligned(const weir__device_t *device, const void *address) {
+    uint64_t alignment = device->description.copy_alignment;
+    return alignment == 0 || (uintptr_t)address % alignment == 0;
+}
+
+/* UNSUPPORTED if the copy cannot be queued. Staging mends the host's side of a copy, but not the device's. */
+static weir_status_t copy_queued(weir__stream_t *stream, const weir_backend_copy_t *copy, bool pageable) {
+    const weir__device_t *device = stream->device;
+    bool upload = copy->direction == WEIR_COPY_TO_DEVICE;
+    bool dst_fits = is_aligned(device, copy->dst);
+    bool src_fits = is_aligned(device, copy->src) && !(upload && pageable);
     weir_status_t status = WEIR_ERROR_UNSUPPORTED;
-    if (weir__can(stream->device, WEIR_CAP_ASYNC_COPY)) {
-        if (!pageable_source)
-            status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, &(transfer_t){*copy, NULL});
-        if (status == WEIR_ERROR_UNSUPPORTED && pageable) status = copy_staged(stream, copy);
-    }
+    if (dst_fits && src_fits)
+        status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, &(transfer_t){*copy, NULL, "copy"});
+    bool staging_helps =
+        upload ? dst_fits && !src_fits : copy->direction == WEIR_COPY_TO_HOST && src_fits && (pageable || !dst_fits);
+    return status == WEIR_ERROR_UNSUPPORTED && staging_helps ? copy_staged(stream, copy, pageable) : status;
+}
+
+static weir_status_t copy_by_best_route(weir__stream_t *stream, weir_backend_copy_t *copy, bool pageable) {
+    if (pageable && copy->direction == WEIR_COPY_TO_HOST) copy->flags = WEIR_BACKEND_COPY_PAGEABLE;
+    weir_status_t status = WEIR_ERROR_UNSUPPORTED;
+    if (weir__can(stream->device, WEIR_CAP_ASYNC_COPY)) status = copy_queued(stream, copy, pageable);
     return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, copy_inline, copy) : status;
 }
 
@@ -154,6 +186,12 @@ static weir_status_t enqueue_fill(const weir__binding_t *bound, const weir__entr
                                        fill->size);
 }
 
+static weir_backend_copy_t piece_of(const fill_t *fill, size_t offset, const void *pattern) {
+    size_t size = weir__min(fill->size - offset, FILL_PIECE);
+    return (weir_backend_copy_t){
+        sizeof(weir_backend_copy_t), fill->dst + offset, pattern, size, WEIR_COPY_TO_DEVICE, 0};
+}
+
 static weir_status_t fill_inline(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
     const fill_t *fill = arg;
     weir__step_name(entry->step, "fill");
@@ -163,18 +201,34 @@ static weir_status_t fill_inline(const weir__binding_t *bound, const weir__entry
     memset(pattern, fill->value, piece);
     weir_status_t status = WEIR_OK;
     for (size_t offset = 0; offset < fill->size && status == WEIR_OK; offset += piece) {
-        weir_backend_copy_t copy = {
-            sizeof copy, fill->dst + offset, pattern, weir__min(piece, fill->size - offset), WEIR_COPY_TO_DEVICE, 0};
+        weir_backend_copy_t copy = piece_of(fill, offset, pattern);
         status = bound->backend->copy(bound->self, bound->index, &copy);
     }
     free(pattern);
     return status;
 }
 
+static weir_status_t fill_by_copies(weir__stream_t *stream, const fill_t *fill) {
+    size_t piece = weir__min(fill->size, FILL_PIECE);
+    weir__staging_t *pattern = is_aligned(stream->device, fill->dst) ? find_staging(stream, piece) : NULL;
+    if (pattern == NULL) return WEIR_ERROR_UNSUPPORTED;
+    memset(pattern->memory, fill->value, piece);
+    weir_status_t status = WEIR_OK;
+    for (size_t offset = 0; offset < fill->size && status == WEIR_OK; offset += piece) {
+        transfer_t transfer = {piece_of(fill, offset, pattern->memory), pattern,
+                               fill->size - offset <= piece ? "fill" : NULL};
+        status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, &transfer);
+    }
+    weir__staging_release(pattern);
+    return status;
+}
+
 static weir_status_t fill_by_best_route(weir__stream_t *stream, fill_t *fill) {
     weir_status_t status = WEIR_ERROR_UNSUPPORTED;
-    if (weir__can(stream->device, WEIR_CAP_ASYNC_COPY) && stream->device->runtime->backend.stream_fill != NULL) {
-        status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_fill, fill);
+    if (weir__can(stream->device, WEIR_CAP_ASYNC_COPY)) {
+        status = stream->device->runtime->backend.stream_fill != NULL
+                     ? weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_fill, fill)
+                     : fill_by_copies(stream, fill);
     }
     return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, fill_inline, fill) : status;
 }

@@ -221,6 +221,7 @@ struct weir__runtime {
     weir_backend_host_t host; /* first, so that the backend's pointer is the runtime */
     weir_backend_t backend;
     void *self;
+    char driver_version[WEIR__NAME_SIZE];
     weir_backend_options_t *options;
     weir_config_t config; /* with its defaults filled in, and without its strings */
     uint64_t handle;

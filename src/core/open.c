@@ -120,6 +120,8 @@ static weir_status_t start(weir__runtime_t *runtime, const weir_config_t *config
     if (status == WEIR_OK) status = weir__select_backend(runtime, config->backend, &instance);
     if (status != WEIR_OK) return status;
 
+    weir__text_append(runtime->driver_version, sizeof runtime->driver_version, "%.*s", (int)sizeof instance.version,
+                      instance.version);
     status = add_devices(runtime, instance.device_count);
     if (status == WEIR_OK) status = publish_runtime(runtime);
     if (status != WEIR_OK) {
@@ -127,8 +129,8 @@ static weir_status_t start(weir__runtime_t *runtime, const weir_config_t *config
         runtime->backend.close(runtime->self);
         return status;
     }
-    weir__log(&runtime->log, WEIR_LOG_INFO, "backend %s, version %.*s, %d device%s (%s); Weir %s, libuv %s",
-              runtime->backend.name, (int)sizeof instance.version, instance.version, runtime->device_count,
+    weir__log(&runtime->log, WEIR_LOG_INFO, "backend %s, version %s, %d device%s (%s); Weir %s, libuv %s",
+              runtime->backend.name, runtime->driver_version, runtime->device_count,
               runtime->device_count == 1 ? "" : "s", runtime->devices[0].description.name, weir_version(),
               uv_version_string());
     return WEIR_OK;
@@ -156,6 +158,14 @@ weir_status_t weir_runtime_backend(weir_runtime_t runtime, const char **out_name
     WEIR__REQUIRE(out_name);
     WEIR__PIN_RUNTIME(pinned, runtime);
     *out_name = pinned->runtime->backend.name;
+    weir__unpin(pinned);
+    return WEIR_OK;
+}
+
+weir_status_t weir_runtime_driver_version(weir_runtime_t runtime, const char **out_version) {
+    WEIR__REQUIRE(out_version);
+    WEIR__PIN_RUNTIME(pinned, runtime);
+    *out_version = pinned->runtime->driver_version;
     weir__unpin(pinned);
     return WEIR_OK;
 }

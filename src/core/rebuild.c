@@ -85,7 +85,7 @@ weir_status_t weir__queue_abort(weir__queue_t *queue) {
     queue->users--;
     weir__broadcast(&stream->monitor);
     weir__unlock(&stream->monitor);
-    return weir__is_fault(status) ? WEIR_OK : status;
+    return weir__is_fault(status) || status == WEIR_ERROR_UNSUPPORTED ? WEIR_OK : status;
 }
 
 static bool has_stopped(const weir__queue_t *queue) {

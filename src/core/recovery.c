@@ -61,7 +61,7 @@ static weir_status_t abort_faulted_streams(weir__device_t *device) {
 
 static bool can_abort_whole(const weir__device_t *device, uint64_t flags) {
     return (flags & WEIR_RECOVER_WHOLE_DEVICE) != 0 && device->runtime->backend.device_abort != NULL &&
-           weir__can(device, WEIR_CAP_ABORT) && atomic_load(&device->active);
+           atomic_load(&device->active);
 }
 
 static weir_status_t stop_device(weir__device_t *device, uint64_t flags) {
@@ -77,7 +77,7 @@ static weir_status_t stop_device(weir__device_t *device, uint64_t flags) {
         status = bound.backend->device_abort(bound.self, bound.index);
         weir__unbind(&bound);
     }
-    return weir__device_checked(device, status);
+    return status == WEIR_ERROR_UNSUPPORTED ? abort_faulted_streams(device) : weir__device_checked(device, status);
 }
 
 weir_status_t weir_device_stop(weir_device_t device, uint32_t flags) {

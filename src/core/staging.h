@@ -1,4 +1,5 @@
-/* Pinned buffers that stand in for pageable memory. Those that call the vendor need the backend kept open. */
+/* Pinned buffers that stand in for pageable or misaligned memory. Those that call the vendor need the backend kept
+ * open. */
 #ifndef WEIR_CORE_STAGING_H
 #define WEIR_CORE_STAGING_H
 
@@ -10,7 +11,8 @@ struct weir__staging {
     _Atomic unsigned references; /* the last release acquires the others' use */
     size_t capacity;
     void *memory;
-    void *destination; /* of a download */
+    void *to; /* these three describe the host function that fills or empties it, if there is one */
+    const void *from;
     size_t size;
 };
 

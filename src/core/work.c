@@ -97,16 +97,20 @@ static weir_status_t launch_inline(const weir__binding_t *bound, const weir__ent
     return WEIR_OK;
 }
 
+static weir_status_t launch_by_best_route(weir__stream_t *stream, request_t *request) {
+    weir_status_t status = WEIR_ERROR_UNSUPPORTED;
+    if (weir__can(stream->device, WEIR_CAP_ASYNC_HOST_FN)) {
+        status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_launch, request);
+    }
+    return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, launch_inline, request) : status;
+}
+
 weir_status_t weir_stream_launch(weir_stream_t stream, weir_host_fn fn, void *arg, const weir_work_t *work) {
     WEIR__REQUIRE(fn);
     WEIR__PIN_STREAM(lease, stream);
     request_t request = {.host_fn = fn, .arg = arg};
     weir_status_t status = read_work(work, &request.work);
-    if (status == WEIR_OK) {
-        status = weir__can(lease->stream->device, WEIR_CAP_ASYNC_HOST_FN)
-                     ? weir__enqueue(lease->stream, WEIR__ENTER_TURN, enqueue_launch, &request)
-                     : weir__run_in_order(lease->stream, launch_inline, &request);
-    }
+    if (status == WEIR_OK) status = launch_by_best_route(lease->stream, &request);
     return WEIR__FINISH_STREAM(lease, status);
 }
 
@@ -117,7 +121,7 @@ static weir_status_t run_submit(const weir__binding_t *bound, const weir__entry_
     int code = request->submit_fn(entry->queue->native.native, request->arg);
     weir__submit_depth--;
     if (code == 0) return WEIR_OK;
-    weir_status_t status = bound->backend->translate(bound->self, code);
+    weir_status_t status = bound->backend->translate(bound->self, bound->index, &entry->queue->native, code);
     if (!weir__is_error(status) || status == WEIR_ERROR_TIMEOUT) weir__cause_set(code, "vendor code %d", code);
     weir__cause_prefix("the submit function failed");
     return weir__is_error(status) ? status : WEIR_ERROR_BACKEND;

@@ -37,6 +37,7 @@ static void expect_stale_everywhere(uint64_t id) {
     const weir_status_t statuses[] = {
         weir_runtime_close(runtime, 0),
         weir_runtime_backend(runtime, &name),
+        weir_runtime_driver_version(runtime, &name),
         weir_device_count(runtime, &number),
         weir_device_get(runtime, 0, &device),
         weir_current_device(runtime, &device),
@@ -157,6 +158,7 @@ CASE(null_pointers_are_named) {
     uint64_t bytes = 0;
     invalid("weir_runtime_open: `out` is NULL", weir_runtime_open(NULL, NULL));
     invalid("`out_name`", weir_runtime_backend(rig.runtime, NULL));
+    invalid("`out_version`", weir_runtime_driver_version(rig.runtime, NULL));
     invalid("`out`", weir_device_count(rig.runtime, NULL));
     invalid("`out`", weir_device_get(rig.runtime, 0, NULL));
     invalid("`out`", weir_device_info(rig.device, NULL));
@@ -305,19 +307,17 @@ CASE(names_stay_text) {
     assert_int_equal(count_logged("\\x1b[31m"), 1);
 }
 
-int test_arguments(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(zero_and_made_up_handles_are_stale),
-        TEST(handles_of_a_closed_runtime_are_stale),
-        TEST(a_handle_of_another_kind_is_stale),
-        TEST(a_destroyed_handle_stays_stale_when_its_slot_is_reused),
-        TEST(handles_of_two_runtimes_do_not_mix),
-        TEST(null_pointers_are_named),
-        TEST(unknown_flags_and_values_are_refused),
-        TEST(sizes_that_overflow_are_refused),
-        TEST(structs_may_be_newer_but_not_older),
-        TEST(the_last_error_is_the_threads_own_and_survives_success),
-        TEST(names_stay_text),
-    };
-    return cmocka_run_group_tests_name("arguments", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(zero_and_made_up_handles_are_stale),
+    TEST(handles_of_a_closed_runtime_are_stale),
+    TEST(a_handle_of_another_kind_is_stale),
+    TEST(a_destroyed_handle_stays_stale_when_its_slot_is_reused),
+    TEST(handles_of_two_runtimes_do_not_mix),
+    TEST(null_pointers_are_named),
+    TEST(unknown_flags_and_values_are_refused),
+    TEST(sizes_that_overflow_are_refused),
+    TEST(structs_may_be_newer_but_not_older),
+    TEST(the_last_error_is_the_threads_own_and_survives_success),
+    TEST(names_stay_text),
+};
+GROUP(arguments);

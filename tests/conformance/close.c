@@ -45,7 +45,7 @@ CASE(close_aborts_what_is_left_and_wakes_its_waiters) {
 }
 
 CASE(an_abort_ends_a_close_that_would_wait_for_ever) {
-    need_simulator();
+    need_steering();
     need(WEIR_CAP_ABORT);
     weir_stream_t stream = acquire("hung");
     (void)gate(stream);
@@ -76,9 +76,9 @@ CASE(memory_that_running_work_may_touch_is_freed_when_it_ends) {
     expect(WEIR_ERROR_TIMEOUT, weir_runtime_close(rig.runtime, 0));
     assert_int_equal(count_logged("close frees the rest"), 1);
     reopen((weir_config_t){0});
-    if (rig.simulated) assert_int_equal(stats_of(rig.device).live_bytes, 100);
+    if (rig.steerable) assert_int_equal(stats_of(rig.device).live_bytes, 100);
     open_latch(scribbler.latch);
-    if (rig.simulated) eventually(stats_of(rig.device).live_bytes == 0);
+    if (rig.steerable) eventually(stats_of(rig.device).live_bytes == 0);
 }
 
 CASE(a_fault_does_not_fail_close) {
@@ -87,13 +87,11 @@ CASE(a_fault_does_not_fail_close) {
     assert_int_equal(count_threads("weir-reaper"), 0);
 }
 
-int test_close(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(close_drains_and_refuses_new_work_meanwhile),
-        TEST(close_aborts_what_is_left_and_wakes_its_waiters),
-        TEST(an_abort_ends_a_close_that_would_wait_for_ever),
-        TEST(memory_that_running_work_may_touch_is_freed_when_it_ends),
-        TEST(a_fault_does_not_fail_close),
-    };
-    return cmocka_run_group_tests_name("close", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(close_drains_and_refuses_new_work_meanwhile),
+    TEST(close_aborts_what_is_left_and_wakes_its_waiters),
+    TEST(an_abort_ends_a_close_that_would_wait_for_ever),
+    TEST(memory_that_running_work_may_touch_is_freed_when_it_ends),
+    TEST(a_fault_does_not_fail_close),
+};
+GROUP(close);

@@ -26,12 +26,12 @@ CASE(switching_makes_no_vendor_call_and_adds_no_ordering) {
     weir_stream_t a = acquire("A");
     weir_stream_t b = acquire("B");
     (void)gate(a);
-    uint64_t calls = rig.simulated ? stats_of(rig.device).backend_calls : 0;
+    uint64_t calls = rig.steerable ? stats_of(rig.device).backend_calls : 0;
     ok(weir_set_current_stream(a, NULL));
     ok(weir_stream_release(a));
     ok(weir_set_current_stream(b, NULL));
     (void)info_of(b);
-    if (rig.simulated) assert_int_equal(stats_of(rig.device).backend_calls, calls);
+    if (rig.steerable) assert_int_equal(stats_of(rig.device).backend_calls, calls);
     ok(weir_event_synchronize(record(current_stream(rig.device)), LONG));
 }
 
@@ -144,16 +144,14 @@ CASE(a_guard_that_outlives_its_runtime_ends_without_harm) {
     assert_true(is_current(fresh));
 }
 
-int test_current(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(each_device_has_its_own_current_stream),
-        TEST(switching_makes_no_vendor_call_and_adds_no_ordering),
-        TEST(being_current_holds_a_released_stream),
-        TEST(a_guard_holds_the_stream_that_it_will_restore),
-        TEST(a_thread_lets_go_when_it_exits),
-        TEST(two_threads_nest_the_same_streams_and_unwind_to_their_own),
-        TEST(guards_exit_innermost_first_on_their_own_thread),
-        TEST(a_guard_that_outlives_its_runtime_ends_without_harm),
-    };
-    return cmocka_run_group_tests_name("current", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(each_device_has_its_own_current_stream),
+    TEST(switching_makes_no_vendor_call_and_adds_no_ordering),
+    TEST(being_current_holds_a_released_stream),
+    TEST(a_guard_holds_the_stream_that_it_will_restore),
+    TEST(a_thread_lets_go_when_it_exits),
+    TEST(two_threads_nest_the_same_streams_and_unwind_to_their_own),
+    TEST(guards_exit_innermost_first_on_their_own_thread),
+    TEST(a_guard_that_outlives_its_runtime_ends_without_harm),
+};
+GROUP(current);

@@ -23,7 +23,7 @@ CASE(devices_describe_themselves) {
 }
 
 CASE(look_ups_and_info_calls_activate_nothing) {
-    need_simulator();
+    need_steering();
     weir_stream_t stream;
     weir_device_t device;
     weir_guard_t guard;
@@ -51,15 +51,13 @@ static weir_status_t destroy_event(void *event) {
 }
 
 CASE(using_one_device_never_activates_another) {
-    need_simulator();
-    reopen((weir_config_t){.options = "sim.devices=4"});
-    weir_device_t fourth;
-    ok(weir_device_get(rig.runtime, 3, &fourth));
-    weir_stream_t stream = acquire_on(fourth, "only");
+    need_steering();
+    weir_device_t second = need_second_device();
+    weir_stream_t stream = acquire_on(second, "only");
     weir_event_t event = record(stream);
     ok(finish(start(destroy_event, &event)));
     assert_works(stream);
-    assert_int_not_equal(stats_of(fourth).backend_calls, 0);
+    assert_int_not_equal(stats_of(second).backend_calls, 0);
     reopen((weir_config_t){0});
     assert_int_equal(stats_of(rig.device).backend_calls, 0);
 }
@@ -127,10 +125,10 @@ CASE(device_synchronize_covers_every_stream_that_weir_made) {
 }
 
 CASE(device_synchronize_finds_a_fault_behind_a_stream_that_hangs) {
-    need_simulator();
+    need_steering();
     (void)gate(default_stream());
     weir_stream_t stream = acquire("broken");
-    ok(weir_sim_fault(stream, WEIR_ERROR_STREAM_FAULT, 5));
+    (void)fail_kernel(stream);
     expect(WEIR_ERROR_STREAM_FAULT, weir_device_synchronize(rig.device, WEIR_FOREVER));
     expect_message("\"broken\"");
 }
@@ -144,16 +142,14 @@ CASE(device_synchronize_tells_once_of_a_fault_that_nobody_saw) {
     ok(weir_device_synchronize(rig.device, LONG));
 }
 
-int test_devices(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(devices_describe_themselves),
-        TEST(look_ups_and_info_calls_activate_nothing),
-        TEST(using_one_device_never_activates_another),
-        TEST(calls_put_back_the_vendors_context),
-        TEST(the_current_device_is_the_threads_last_choice),
-        TEST(device_synchronize_covers_every_stream_that_weir_made),
-        TEST(device_synchronize_finds_a_fault_behind_a_stream_that_hangs),
-        TEST(device_synchronize_tells_once_of_a_fault_that_nobody_saw),
-    };
-    return cmocka_run_group_tests_name("devices", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(devices_describe_themselves),
+    TEST(look_ups_and_info_calls_activate_nothing),
+    TEST(using_one_device_never_activates_another),
+    TEST(calls_put_back_the_vendors_context),
+    TEST(the_current_device_is_the_threads_last_choice),
+    TEST(device_synchronize_covers_every_stream_that_weir_made),
+    TEST(device_synchronize_finds_a_fault_behind_a_stream_that_hangs),
+    TEST(device_synchronize_tells_once_of_a_fault_that_nobody_saw),
+};
+GROUP(devices);

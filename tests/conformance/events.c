@@ -76,7 +76,7 @@ CASE(at_the_event_limit_record_is_exhausted_until_recordings_and_waits_end) {
     open_gate(gates[1]);
     eventually(weir_event_record(second, default_stream()) == WEIR_OK);
     ok(weir_event_query(first));
-    if (rig.simulated) assert_int_equal(stats_of(rig.device).peak_events, 1);
+    if (rig.steerable) assert_int_equal(stats_of(rig.device).peak_events, 1);
 }
 
 CASE(native_events_are_reused_without_anybody_asking) {
@@ -160,7 +160,8 @@ CASE(elapsed_time_is_the_devices_or_unsupported) {
 }
 
 CASE(no_hidden_event_is_recorded_where_that_can_spread_a_fault) {
-    if (!simulator_lacks("safe_events")) skip();
+    need_that(!has_safe_events(), "the gap that they test");
+    need_steering();
     weir_stream_t stream = acquire("A");
     void *memory = allocate(WEIR_MEMORY_DEVICE, 8);
     weir_notifier_t notifier = new_notifier();
@@ -186,7 +187,7 @@ CASE(a_stream_may_wait_for_its_own_recording) {
 }
 
 CASE(an_abort_after_a_recovery_wakes_a_wait_that_blocks) {
-    if (has(WEIR_CAP_CROSS_DEVICE_WAIT)) skip();
+    need_that(!has(WEIR_CAP_CROSS_DEVICE_WAIT), "the gap that they test");
     weir_stream_t local = acquire("local");
     (void)gate(local);
     waiter_t waiter = {acquire_on(need_second_device(), "remote"), record(local)};
@@ -197,20 +198,18 @@ CASE(an_abort_after_a_recovery_wakes_a_wait_that_blocks) {
     expect(WEIR_ERROR_ABORTED, finish(task));
 }
 
-int test_events(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(an_unrecorded_event_is_complete_and_binds_nothing),
-        TEST(a_wait_holds_later_work_until_the_recording_is_done),
-        TEST(a_wait_stays_bound_to_its_own_recording),
-        TEST(a_recording_outlives_its_event_and_its_lease),
-        TEST(at_the_event_limit_record_is_exhausted_until_recordings_and_waits_end),
-        TEST(native_events_are_reused_without_anybody_asking),
-        TEST(a_long_chain_of_waits_completes),
-        TEST(an_event_is_recorded_on_its_own_device_and_awaited_on_any),
-        TEST(elapsed_time_is_the_devices_or_unsupported),
-        TEST(no_hidden_event_is_recorded_where_that_can_spread_a_fault),
-        TEST(a_stream_may_wait_for_its_own_recording),
-        TEST(an_abort_after_a_recovery_wakes_a_wait_that_blocks),
-    };
-    return cmocka_run_group_tests_name("events", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(an_unrecorded_event_is_complete_and_binds_nothing),
+    TEST(a_wait_holds_later_work_until_the_recording_is_done),
+    TEST(a_wait_stays_bound_to_its_own_recording),
+    TEST(a_recording_outlives_its_event_and_its_lease),
+    TEST(at_the_event_limit_record_is_exhausted_until_recordings_and_waits_end),
+    TEST(native_events_are_reused_without_anybody_asking),
+    TEST(a_long_chain_of_waits_completes),
+    TEST(an_event_is_recorded_on_its_own_device_and_awaited_on_any),
+    TEST(elapsed_time_is_the_devices_or_unsupported),
+    TEST(no_hidden_event_is_recorded_where_that_can_spread_a_fault),
+    TEST(a_stream_may_wait_for_its_own_recording),
+    TEST(an_abort_after_a_recovery_wakes_a_wait_that_blocks),
+};
+GROUP(events);

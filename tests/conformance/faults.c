@@ -51,6 +51,31 @@ CASE(the_first_fault_sticks_and_every_call_reports_it) {
     assert_int_equal(fate.ran + fate.dropped, 0);
 }
 
+CASE(a_kernels_fault_shows_in_a_query_and_sticks_until_recovery) {
+    need_steering();
+    weir_stream_t stream = acquire("A");
+    int code = fail_kernel(stream);
+    weir_status_t status = WEIR_NOT_READY;
+    eventually((status = weir_stream_query(stream)) != WEIR_NOT_READY);
+    expect(WEIR_ERROR_STREAM_FAULT, status);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    assert_int_equal(weir_last_vendor_code(), code);
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_works(stream);
+    assert_int_equal(stats_of(rig.device).live_streams, 1);
+}
+
+CASE(a_slot_whose_kernel_failed_unseen_is_replaced_before_it_is_idle) {
+    need_steering();
+    reopen((weir_config_t){.pool_streams = 1});
+    weir_stream_t stream = acquire("A");
+    (void)fail_kernel(stream);
+    ok(weir_stream_release(stream));
+    stream = acquire("its next holder");
+    assert_int_equal(info_of(stream).generation, 1);
+    assert_works(stream);
+}
+
 CASE(a_host_function_behind_a_fault_is_dropped_once) {
     need(WEIR_CAP_ASYNC_HOST_FN);
     weir_stream_t stream = acquire("A");
@@ -148,7 +173,7 @@ CASE(a_stream_that_ran_past_a_failed_recording_is_not_ok) {
     ok(weir_sim_fault(a, WEIR_ERROR_STREAM_FAULT, 9));
     ok(weir_stream_wait_stream(b, a));
     ok(weir_set_current_device(rig.device, 0));
-    assert_int_equal(weir_sim_launch(native_of(b), block_on, ran_on), 0);
+    assert_int_equal(launch_kernel(native_of(b), block_on, ran_on), 0);
     open_latch(ran_on);
     open_gate(closed);
     await_arrival(ran_on);
@@ -180,7 +205,7 @@ CASE(abort_wakes_waiters_and_refuses_work_until_recovery) {
     ok(weir_event_query(done));
     ok(weir_event_synchronize(record(default_stream()), LONG));
 
-    if (!rig.simulated || !has(WEIR_CAP_ABORT)) open_gate(closed);
+    if (!rig.steerable || !has(WEIR_CAP_ABORT)) open_gate(closed);
     ok(weir_stream_recover(a, NULL, LONG));
     assert_works(a);
     expect(WEIR_ERROR_ABORTED, weir_event_query(pending));
@@ -217,7 +242,7 @@ CASE(stop_wakes_every_waiter_of_its_device_alone) {
 }
 
 CASE(without_whole_device_only_weirs_own_streams_are_stopped) {
-    need_simulator();
+    need_steering();
     need(WEIR_CAP_ABORT);
     weir_runtime_t host = open_another((weir_config_t){0});
     weir_device_t same_card;
@@ -260,20 +285,20 @@ CASE(a_faults_scope_decides_what_mends_it) {
     assert_works(acquire_on(need_second_device(), "unharmed"));
 }
 
-int test_faults(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(the_first_fault_sticks_and_every_call_reports_it),
-        TEST(a_host_function_behind_a_fault_is_dropped_once),
-        TEST(dropped_does_not_run_on_the_thread_that_finds_the_fault),
-        TEST(a_recording_from_before_a_fault_stays_ok),
-        TEST(record_on_a_faulted_stream_makes_a_failed_recording),
-        TEST(a_fault_travels_along_waits_and_spares_earlier_work),
-        TEST(a_stream_that_ran_past_a_failed_recording_is_not_ok),
-        TEST(a_device_fault_reaches_another_device_as_a_stream_fault),
-        TEST(abort_wakes_waiters_and_refuses_work_until_recovery),
-        TEST(stop_wakes_every_waiter_of_its_device_alone),
-        TEST(without_whole_device_only_weirs_own_streams_are_stopped),
-        TEST(a_faults_scope_decides_what_mends_it),
-    };
-    return cmocka_run_group_tests_name("faults", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(the_first_fault_sticks_and_every_call_reports_it),
+    TEST(a_kernels_fault_shows_in_a_query_and_sticks_until_recovery),
+    TEST(a_slot_whose_kernel_failed_unseen_is_replaced_before_it_is_idle),
+    TEST(a_host_function_behind_a_fault_is_dropped_once),
+    TEST(dropped_does_not_run_on_the_thread_that_finds_the_fault),
+    TEST(a_recording_from_before_a_fault_stays_ok),
+    TEST(record_on_a_faulted_stream_makes_a_failed_recording),
+    TEST(a_fault_travels_along_waits_and_spares_earlier_work),
+    TEST(a_stream_that_ran_past_a_failed_recording_is_not_ok),
+    TEST(a_device_fault_reaches_another_device_as_a_stream_fault),
+    TEST(abort_wakes_waiters_and_refuses_work_until_recovery),
+    TEST(stop_wakes_every_waiter_of_its_device_alone),
+    TEST(without_whole_device_only_weirs_own_streams_are_stopped),
+    TEST(a_faults_scope_decides_what_mends_it),
+};
+GROUP(faults);

@@ -95,17 +95,36 @@ CASE(copies_keep_stream_order_and_a_pageable_source_is_read_at_once) {
     ok(weir_stream_synchronize(upload.stream, LONG));
     gate_t *closed = gate(upload.stream);
     task_t *task = start(upload_and_scribble, &upload);
-    if (has(WEIR_CAP_ASYNC_COPY) && rig.simulated) ok(finish(task));
+    if (has(WEIR_CAP_ASYNC_COPY) && rig.steerable) ok(finish(task));
     expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(upload.stream, SHORT));
-    if (rig.simulated) expect_on_device(default_stream(), upload.memory, "early");
+    if (rig.steerable) expect_on_device(default_stream(), upload.memory, "early");
     open_gate(closed);
     ok(finish(task));
     expect_on_device(upload.stream, upload.memory, "Later");
 }
 
+static int write_greeting(void *memory) {
+    memcpy(memory, "fresh", 5);
+    return 0;
+}
+
+CASE(a_pinned_source_is_read_in_stream_order_however_it_is_aligned) {
+    need(WEIR_CAP_ASYNC_COPY | WEIR_CAP_ASYNC_HOST_FN);
+    weir_stream_t stream = acquire("held");
+    char *pinned = memset(allocate(WEIR_MEMORY_PINNED_HOST, 64), 0, 64);
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
+    gate_t *closed = gate(stream);
+    ok(weir_stream_launch(stream, write_greeting, pinned + 1, NULL));
+    ok(weir_stream_copy(stream, memory, pinned + 1, 5, WEIR_COPY_TO_DEVICE));
+    ok(weir_stream_copy(stream, pinned + 33, memory, 5, WEIR_COPY_TO_HOST));
+    open_gate(closed);
+    ok(weir_stream_synchronize(stream, LONG));
+    assert_string_equal(pinned + 33, "fresh");
+}
+
 CASE(an_abort_wakes_a_copy_that_blocks) {
     upload_t upload = {acquire("held"), allocate(WEIR_MEMORY_DEVICE, 64)};
-    if (has(WEIR_CAP_ASYNC_COPY)) skip();
+    need_that(!has(WEIR_CAP_ASYNC_COPY), "the gap that they test");
     (void)gate(upload.stream);
     task_t *task = start(upload_and_scribble, &upload);
     ok(weir_stream_abort(upload.stream));
@@ -147,7 +166,7 @@ CASE(free_does_not_synchronize) {
 }
 
 CASE(a_deferred_free_waits_for_every_stream) {
-    need_simulator();
+    need_steering();
     weir_stream_t streams[] = {acquire("B"), acquire_on(need_second_device(), "C")};
     gate_t *gates[] = {gate(streams[0]), gate(streams[1])};
     void *memory = allocate(WEIR_MEMORY_DEVICE, 1000);
@@ -164,8 +183,8 @@ CASE(a_deferred_free_waits_for_every_stream) {
 }
 
 CASE(a_deferred_free_does_not_wait_for_later_work) {
-    need_simulator();
-    if (simulator_lacks("safe_events")) skip();
+    need_steering();
+    need_that(has_safe_events(), "events that are safe behind a fault");
     weir_stream_t stream = acquire("A");
     gate_t *earlier = gate(stream);
     ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 1000), &stream, 1));
@@ -175,7 +194,7 @@ CASE(a_deferred_free_does_not_wait_for_later_work) {
 }
 
 CASE(a_released_stream_stands_for_its_remaining_work) {
-    need_simulator();
+    need_steering();
     reopen((weir_config_t){.pool_streams = 1});
     weir_stream_t stream = acquire("A");
     weir_stream_t heir;
@@ -194,7 +213,7 @@ CASE(a_released_stream_stands_for_its_remaining_work) {
 }
 
 CASE(a_fault_alone_frees_nothing) {
-    need_simulator();
+    need_steering();
     weir_stream_t stream = acquire("A");
     gate_t *closed = gate(stream);
     ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 1000), &stream, 1));
@@ -206,21 +225,20 @@ CASE(a_fault_alone_frees_nothing) {
     assert_int_equal(stats_of(rig.device).live_bytes, 0);
 }
 
-int test_memory(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(memory_is_aligned_and_freed_once),
-        TEST(running_out_of_memory_is_no_fault),
-        TEST(memory_info_is_true_or_unsupported),
-        TEST(data_makes_the_round_trip_from_any_host_memory),
-        TEST(copies_keep_stream_order_and_a_pageable_source_is_read_at_once),
-        TEST(an_abort_wakes_a_copy_that_blocks),
-        TEST(device_memory_may_come_from_elsewhere),
-        TEST(copies_that_cannot_be_right_are_refused),
-        TEST(free_does_not_synchronize),
-        TEST(a_deferred_free_waits_for_every_stream),
-        TEST(a_deferred_free_does_not_wait_for_later_work),
-        TEST(a_released_stream_stands_for_its_remaining_work),
-        TEST(a_fault_alone_frees_nothing),
-    };
-    return cmocka_run_group_tests_name("memory", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(memory_is_aligned_and_freed_once),
+    TEST(running_out_of_memory_is_no_fault),
+    TEST(memory_info_is_true_or_unsupported),
+    TEST(data_makes_the_round_trip_from_any_host_memory),
+    TEST(copies_keep_stream_order_and_a_pageable_source_is_read_at_once),
+    TEST(a_pinned_source_is_read_in_stream_order_however_it_is_aligned),
+    TEST(an_abort_wakes_a_copy_that_blocks),
+    TEST(device_memory_may_come_from_elsewhere),
+    TEST(copies_that_cannot_be_right_are_refused),
+    TEST(free_does_not_synchronize),
+    TEST(a_deferred_free_waits_for_every_stream),
+    TEST(a_deferred_free_does_not_wait_for_later_work),
+    TEST(a_released_stream_stands_for_its_remaining_work),
+    TEST(a_fault_alone_frees_nothing),
+};
+GROUP(memory);

@@ -46,7 +46,7 @@ CASE(a_notification_is_bound_to_its_recording) {
 }
 
 CASE(a_stream_notification_does_not_wait_for_later_work) {
-    if (simulator_lacks("safe_events")) skip();
+    need_that(has_safe_events(), "events that are safe behind a fault");
     weir_notifier_t notifier = new_notifier();
     weir_stream_t stream = acquire("A");
     notice_t notice = {0};
@@ -187,17 +187,15 @@ CASE(notifications_keep_their_order_across_a_recovery) {
     dispatch_until(notifier, &finished, 2);
 }
 
-int test_notifiers(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(the_descriptor_is_readable_while_a_notification_is_due),
-        TEST(a_notification_is_bound_to_its_recording),
-        TEST(a_stream_notification_does_not_wait_for_later_work),
-        TEST(a_notification_carries_its_fault_and_the_words_for_it),
-        TEST(a_driver_that_cannot_answer_is_reported_rather_than_waited_for),
-        TEST(destroy_and_close_run_what_is_left_with_aborted),
-        TEST(a_callback_may_make_any_call),
-        TEST(a_thousand_notifications_run_once_in_order_after_the_work),
-        TEST(notifications_keep_their_order_across_a_recovery),
-    };
-    return cmocka_run_group_tests_name("notifiers", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(the_descriptor_is_readable_while_a_notification_is_due),
+    TEST(a_notification_is_bound_to_its_recording),
+    TEST(a_stream_notification_does_not_wait_for_later_work),
+    TEST(a_notification_carries_its_fault_and_the_words_for_it),
+    TEST(a_driver_that_cannot_answer_is_reported_rather_than_waited_for),
+    TEST(destroy_and_close_run_what_is_left_with_aborted),
+    TEST(a_callback_may_make_any_call),
+    TEST(a_thousand_notifications_run_once_in_order_after_the_work),
+    TEST(notifications_keep_their_order_across_a_recovery),
+};
+GROUP(notifiers);

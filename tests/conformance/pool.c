@@ -54,11 +54,11 @@ CASE(a_slot_goes_from_held_through_draining_to_idle) {
 }
 
 CASE(work_on_the_native_handle_keeps_a_slot_draining) {
-    need_simulator();
+    need_steering();
     weir_stream_t stream = acquire("framework");
     latch_t *latch = new_latch();
     ok(weir_set_current_device(rig.device, 0));
-    assert_int_equal(weir_sim_launch(native_of(stream), block_on, latch), 0);
+    assert_int_equal(launch_kernel(native_of(stream), block_on, latch), 0);
     expect(WEIR_NOT_READY, weir_stream_query(stream));
     ok(weir_stream_release(stream));
     assert_true(has_flags(0, 0, 1));
@@ -90,7 +90,7 @@ CASE(acquire_prefers_its_priority_then_a_new_slot_then_a_remade_one) {
     assert_int_equal(info_of(high[1]).priority, WEIR_PRIORITY_HIGH);
     assert_int_equal(info_of(high[1]).generation, 1);
     assert_works(high[1]);
-    if (rig.simulated) assert_int_equal(stats_of(rig.device).live_streams, 2);
+    if (rig.steerable) assert_int_equal(stats_of(rig.device).live_streams, 2);
 }
 
 CASE(a_draining_slot_comes_with_its_work_and_faults_but_only_on_request) {
@@ -143,7 +143,7 @@ CASE(a_faulted_stream_is_replaced_before_it_is_idle) {
     stream = acquire("next");
     assert_int_equal(info_of(stream).generation, 1);
     assert_works(stream);
-    if (rig.simulated) assert_int_equal(stats_of(rig.device).live_streams, 1);
+    if (rig.steerable) assert_int_equal(stats_of(rig.device).live_streams, 1);
 }
 
 CASE(a_thread_in_synchronize_does_not_hold_a_released_stream) {
@@ -158,8 +158,7 @@ CASE(a_thread_in_synchronize_does_not_hold_a_released_stream) {
 }
 
 CASE(the_vendors_stream_limit_is_explained) {
-    need_simulator();
-    reopen((weir_config_t){.options = "sim.max_streams=8"});
+    limit_streams(8);
     assert_int_equal(stats_of(rig.device).live_streams, 0);
     weir_runtime_t outsider = open_another((weir_config_t){0});
     weir_device_t same_card;
@@ -179,19 +178,17 @@ CASE(the_vendors_stream_limit_is_explained) {
     ok(weir_runtime_close(outsider, LONG));
 }
 
-int test_pool(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(leases_never_alias),
-        TEST(a_slot_goes_from_held_through_draining_to_idle),
-        TEST(work_on_the_native_handle_keeps_a_slot_draining),
-        TEST(acquire_makes_a_stream_rather_than_take_a_draining_one),
-        TEST(acquire_prefers_its_priority_then_a_new_slot_then_a_remade_one),
-        TEST(a_draining_slot_comes_with_its_work_and_faults_but_only_on_request),
-        TEST(acquire_waits_for_a_release_and_for_the_drain),
-        TEST(a_stop_wakes_acquire),
-        TEST(a_faulted_stream_is_replaced_before_it_is_idle),
-        TEST(a_thread_in_synchronize_does_not_hold_a_released_stream),
-        TEST(the_vendors_stream_limit_is_explained),
-    };
-    return cmocka_run_group_tests_name("pool", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(leases_never_alias),
+    TEST(a_slot_goes_from_held_through_draining_to_idle),
+    TEST(work_on_the_native_handle_keeps_a_slot_draining),
+    TEST(acquire_makes_a_stream_rather_than_take_a_draining_one),
+    TEST(acquire_prefers_its_priority_then_a_new_slot_then_a_remade_one),
+    TEST(a_draining_slot_comes_with_its_work_and_faults_but_only_on_request),
+    TEST(acquire_waits_for_a_release_and_for_the_drain),
+    TEST(a_stop_wakes_acquire),
+    TEST(a_faulted_stream_is_replaced_before_it_is_idle),
+    TEST(a_thread_in_synchronize_does_not_hold_a_released_stream),
+    TEST(the_vendors_stream_limit_is_explained),
+};
+GROUP(pool);

@@ -71,7 +71,7 @@ CASE(force_drops_pending_work_and_the_loss_is_never_hidden) {
     assert_works(idle);
     gate_t *gates[] = {gate(lost), gate(released), gate(default_stream())};
     weir_event_t event = record(default_stream());
-    if (!rig.simulated || !has(WEIR_CAP_ABORT)) {
+    if (!rig.steerable || !has(WEIR_CAP_ABORT)) {
         expect(WEIR_ERROR_TIMEOUT, weir_device_recover(rig.device, &force, 0));
         for (size_t i = 0; i < COUNT(gates); i++) open_gate(gates[i]);
     }
@@ -241,7 +241,7 @@ CASE(a_recovery_that_fails_midway_is_finished_by_the_next) {
 }
 
 static int launch_natively(void *native, void *counter) {
-    return weir_sim_launch(native, bump, counter);
+    return launch_kernel(native, bump, counter);
 }
 
 static bool runs_work_behind_a_fault(weir_stream_t stream) {
@@ -280,13 +280,13 @@ CASE(recovery_options_reach_the_new_streams_and_end_with_the_lease) {
 }
 
 CASE(native_work_that_came_after_an_abort_is_waited_for) {
-    need_simulator();
+    need_steering();
     weir_stream_t stream = acquire("framework");
     void *native = native_of(stream);
     latch_t *latch = new_latch();
     ok(weir_set_current_device(rig.device, 0));
     ok(weir_device_stop(rig.device, 0));
-    assert_int_equal(weir_sim_launch(native, block_on, latch), 0);
+    assert_int_equal(launch_kernel(native, block_on, latch), 0);
     await_arrival(latch);
     expect(WEIR_ERROR_TIMEOUT, weir_device_recover(rig.device, NULL, 0));
     open_latch(latch);
@@ -295,9 +295,9 @@ CASE(native_work_that_came_after_an_abort_is_waited_for) {
 }
 
 CASE(work_ahead_of_a_failed_wait_is_healthy) {
-    need_simulator();
+    need_steering();
     need(WEIR_CAP_ASYNC_COPY);
-    if (simulator_lacks("safe_events")) skip();
+    need_that(has_safe_events(), "events that are safe behind a fault");
     weir_stream_t faulty = acquire("faulty");
     fault_now(faulty);
     for (int released = 0; released < 2; released++) {
@@ -339,8 +339,7 @@ static weir_status_t allocate_and_free(void) {
 }
 
 CASE(nobody_takes_the_place_that_a_recovery_frees) {
-    need_simulator();
-    reopen((weir_config_t){.options = "sim.max_streams=1"});
+    limit_streams(1);
     weir_stream_t stream = acquire("only");
     static pest_t pest;
     pest = (pest_t){.call = try_to_acquire};
@@ -352,7 +351,7 @@ CASE(nobody_takes_the_place_that_a_recovery_frees) {
 
 CASE(late_news_of_a_device_fault_does_not_undo_its_repair) {
     need_simulator();
-    if (simulator_lacks("repair")) skip();
+    need_that(!simulator_lacks("repair"), "a capability");
     static pest_t pest;
     pest = (pest_t){.call = allocate_and_free};
     task_t *task = start(pester, &pest);
@@ -379,7 +378,7 @@ static int run_a_kernel(void *arg) {
 static int launch_minutes_of_work(void *native, void *arg) {
     latecomer_t *latecomer = arg;
     int code = block_on(latecomer->latch);
-    for (int i = 0; i < 100000 && code == 0; i++) code = weir_sim_launch(native, run_a_kernel, NULL);
+    for (int i = 0; i < 100000 && code == 0; i++) code = launch_kernel(native, run_a_kernel, NULL);
     return code;
 }
 
@@ -388,9 +387,10 @@ static weir_status_t submit_late(void *latecomer) {
 }
 
 CASE(work_that_a_submitter_adds_during_a_recovery_is_aborted_too) {
-    need_simulator();
+    need_steering();
     need(WEIR_CAP_ABORT);
-    if (simulator_lacks("stream_query")) skip(); /* its polling is how this test sees the recovery wait */
+    need_that(!simulator_lacks("stream_query"),
+              "a capability"); /* its polling is how this test sees the recovery wait */
     latecomer_t latecomer = {acquire("A"), new_latch()};
     task_t *submitter = start(submit_late, &latecomer);
     await_arrival(latecomer.latch);
@@ -403,25 +403,23 @@ CASE(work_that_a_submitter_adds_during_a_recovery_is_aborted_too) {
     ok(finish(recovery));
 }
 
-int test_recovery(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(recovery_keeps_handles_names_priorities_and_memory),
-        TEST(stream_recovery_touches_one_stream),
-        TEST(healthy_work_drains_first_and_a_timeout_drops_none),
-        TEST(force_drops_pending_work_and_the_loss_is_never_hidden),
-        TEST(an_idle_lease_comes_through_a_stop_unharmed),
-        TEST(recovery_waits_for_user_code_even_when_forced),
-        TEST(a_submit_function_holds_off_recovery),
-        TEST(queries_notifications_and_release_do_not_wait_for_a_recovery),
-        TEST(submissions_wait_for_a_rebuild_and_none_is_lost),
-        TEST(recovery_leaks_nothing_and_works_at_the_stream_limit),
-        TEST(a_recovery_that_fails_midway_is_finished_by_the_next),
-        TEST(recovery_options_reach_the_new_streams_and_end_with_the_lease),
-        TEST(native_work_that_came_after_an_abort_is_waited_for),
-        TEST(work_ahead_of_a_failed_wait_is_healthy),
-        TEST(nobody_takes_the_place_that_a_recovery_frees),
-        TEST(late_news_of_a_device_fault_does_not_undo_its_repair),
-        TEST(work_that_a_submitter_adds_during_a_recovery_is_aborted_too),
-    };
-    return cmocka_run_group_tests_name("recovery", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(recovery_keeps_handles_names_priorities_and_memory),
+    TEST(stream_recovery_touches_one_stream),
+    TEST(healthy_work_drains_first_and_a_timeout_drops_none),
+    TEST(force_drops_pending_work_and_the_loss_is_never_hidden),
+    TEST(an_idle_lease_comes_through_a_stop_unharmed),
+    TEST(recovery_waits_for_user_code_even_when_forced),
+    TEST(a_submit_function_holds_off_recovery),
+    TEST(queries_notifications_and_release_do_not_wait_for_a_recovery),
+    TEST(submissions_wait_for_a_rebuild_and_none_is_lost),
+    TEST(recovery_leaks_nothing_and_works_at_the_stream_limit),
+    TEST(a_recovery_that_fails_midway_is_finished_by_the_next),
+    TEST(recovery_options_reach_the_new_streams_and_end_with_the_lease),
+    TEST(native_work_that_came_after_an_abort_is_waited_for),
+    TEST(work_ahead_of_a_failed_wait_is_healthy),
+    TEST(nobody_takes_the_place_that_a_recovery_frees),
+    TEST(late_news_of_a_device_fault_does_not_undo_its_repair),
+    TEST(work_that_a_submitter_adds_during_a_recovery_is_aborted_too),
+};
+GROUP(recovery);

@@ -12,7 +12,7 @@ CASE(standing_streams_are_permanent_and_unordered) {
     ok(weir_secondary_stream(rig.device, &streams[1]));
     ok(weir_stream_shared(rig.device, WEIR_PRIORITY_NORMAL, &streams[2]));
     const weir_stream_kind_t kinds[] = {WEIR_STREAM_DEFAULT, WEIR_STREAM_SECONDARY, WEIR_STREAM_SHARED};
-    if (rig.simulated) assert_int_equal(stats_of(rig.device).live_streams, 0);
+    if (rig.steerable) assert_int_equal(stats_of(rig.device).live_streams, 0);
     for (size_t i = 0; i < COUNT(streams); i++) {
         ok(weir_stream_release(streams[i]));
         ok(weir_stream_release(streams[i]));
@@ -20,7 +20,7 @@ CASE(standing_streams_are_permanent_and_unordered) {
         assert_int_equal(info_of(streams[i]).device.id, rig.device.id);
         ok(weir_event_synchronize(record(streams[i]), LONG));
         (void)gate(streams[i]);
-        if (rig.simulated) assert_int_equal(stats_of(rig.device).live_streams, i + 1);
+        if (rig.steerable) assert_int_equal(stats_of(rig.device).live_streams, i + 1);
     }
     assert_int_equal(pool_flags().held, 0);
 }
@@ -42,7 +42,7 @@ CASE(shared_streams_are_dealt_in_rotation_by_priority) {
 }
 
 CASE(imported_streams_round_trip_and_stay_their_owners) {
-    need_simulator();
+    need_steering();
     weir_runtime_t owner = open_another((weir_config_t){0});
     weir_device_t same_card;
     ok(weir_device_get(owner, 0, &same_card));
@@ -74,7 +74,7 @@ CASE(imported_streams_round_trip_and_stay_their_owners) {
 }
 
 CASE(an_imported_stream_is_touched_only_by_calls_that_name_it) {
-    need_simulator();
+    need_steering();
     weir_stream_t owned = acquire("owner");
     weir_stream_t imported = import(native_of(owned));
     assert_works(imported);
@@ -86,6 +86,7 @@ CASE(an_imported_stream_is_touched_only_by_calls_that_name_it) {
 }
 
 CASE(a_recording_outlives_its_import) {
+    need_independent_gates(); /* a driver with one thread for host functions may have none for an import */
     weir_stream_t imported = import(native_of(acquire("owner")));
     gate_t *closed = gate(imported);
     weir_event_t event = record(imported);
@@ -103,11 +104,11 @@ CASE(imports_come_and_go_without_piling_up) {
         assert_works(imported);
         ok(weir_stream_release(imported));
     }
-    if (rig.simulated) assert_in_range(stats_of(rig.device).peak_events, 0, 16);
+    if (rig.steerable) assert_in_range(stats_of(rig.device).peak_events, 0, 16);
 }
 
 CASE(a_stop_refuses_new_work_on_an_import_but_leaves_its_own_running) {
-    need_simulator();
+    need_steering();
     weir_stream_t imported = import(NULL);
     gate_t *closed = gate(imported);
     weir_event_t event = record(imported);
@@ -123,7 +124,7 @@ CASE(a_stop_refuses_new_work_on_an_import_but_leaves_its_own_running) {
 }
 
 CASE(a_whole_device_stop_hits_imports_and_a_probe_clears_a_healthy_one) {
-    need_simulator();
+    need_steering();
     weir_stream_t imported = import(NULL);
     assert_works(imported);
     ok(weir_device_stop(rig.device, WEIR_RECOVER_WHOLE_DEVICE));
@@ -143,11 +144,11 @@ CASE(a_probe_does_not_clear_a_broken_import) {
 }
 
 CASE(a_wait_on_an_import_that_is_let_go_never_ends_in_false_success) {
-    need_simulator();
+    need_steering();
     void *native = native_of(acquire("owner"));
     weir_stream_t imported = import(native);
     ok(weir_set_current_device(rig.device, 0));
-    assert_int_equal(weir_sim_launch(native, block_on, new_latch()), 0);
+    assert_int_equal(launch_kernel(native, block_on, new_latch()), 0);
     uint64_t calls = stats_of(rig.device).backend_calls;
     task_t *waiter = start_stream_wait(imported);
     eventually(stats_of(rig.device).backend_calls > calls);
@@ -156,18 +157,16 @@ CASE(a_wait_on_an_import_that_is_let_go_never_ends_in_false_success) {
     expect(WEIR_ERROR_ABORTED, finish(waiter));
 }
 
-int test_stream_kinds(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(standing_streams_are_permanent_and_unordered),
-        TEST(shared_streams_are_dealt_in_rotation_by_priority),
-        TEST(imported_streams_round_trip_and_stay_their_owners),
-        TEST(an_imported_stream_is_touched_only_by_calls_that_name_it),
-        TEST(a_recording_outlives_its_import),
-        TEST(imports_come_and_go_without_piling_up),
-        TEST(a_stop_refuses_new_work_on_an_import_but_leaves_its_own_running),
-        TEST(a_whole_device_stop_hits_imports_and_a_probe_clears_a_healthy_one),
-        TEST(a_probe_does_not_clear_a_broken_import),
-        TEST(a_wait_on_an_import_that_is_let_go_never_ends_in_false_success),
-    };
-    return cmocka_run_group_tests_name("stream_kinds", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(standing_streams_are_permanent_and_unordered),
+    TEST(shared_streams_are_dealt_in_rotation_by_priority),
+    TEST(imported_streams_round_trip_and_stay_their_owners),
+    TEST(an_imported_stream_is_touched_only_by_calls_that_name_it),
+    TEST(a_recording_outlives_its_import),
+    TEST(imports_come_and_go_without_piling_up),
+    TEST(a_stop_refuses_new_work_on_an_import_but_leaves_its_own_running),
+    TEST(a_whole_device_stop_hits_imports_and_a_probe_clears_a_healthy_one),
+    TEST(a_probe_does_not_clear_a_broken_import),
+    TEST(a_wait_on_an_import_that_is_let_go_never_ends_in_false_success),
+};
+GROUP(stream_kinds);

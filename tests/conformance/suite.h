@@ -1,4 +1,4 @@
-/* The groups of the conformance suite. Each returns its number of failures. */
+/* The groups of the conformance suite. */
 #ifndef WEIR_TESTS_SUITE_H
 #define WEIR_TESTS_SUITE_H
 
@@ -6,17 +6,16 @@
 
 #include "rig.h"
 
-int test_arguments(void);
-int test_devices(void);
-int test_pool(void);
-int test_stream_kinds(void);
-int test_current(void);
-int test_work(void);
-int test_events(void);
-int test_faults(void);
-int test_recovery(void);
-int test_memory(void);
-int test_notifiers(void);
-int test_close(void);
+typedef struct {
+    const char *name;
+    const struct CMUnitTest *tests;
+    size_t count;
+} group_t;
+
+/* Ends a file whose tests are in `tests`. */
+#define GROUP(name) const group_t name##_group = {#name, tests, COUNT(tests)}
+
+extern const group_t arguments_group, devices_group, pool_group, stream_kinds_group, current_group, work_group,
+    events_group, faults_group, recovery_group, memory_group, notifiers_group, close_group;
 
 #endif

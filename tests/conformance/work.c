@@ -33,11 +33,11 @@ CASE(host_functions_run_in_order) {
 }
 
 static int submit_number(void *native, void *item) {
-    return weir_sim_launch(native, take_number, item);
+    return launch_kernel(native, take_number, item);
 }
 
 CASE(native_work_keeps_its_order_with_ours) {
-    need_simulator();
+    need_steering();
     static item_t items[300];
     sequence_t sequence = {0, true};
     weir_stream_t stream = acquire("A");
@@ -46,7 +46,7 @@ CASE(native_work_keeps_its_order_with_ours) {
         items[i] = (item_t){&sequence, i};
         if (i % 3 == 0) ok(weir_stream_launch(stream, take_number, &items[i], NULL));
         if (i % 3 == 1) ok(weir_stream_submit(stream, submit_number, &items[i], NULL));
-        if (i % 3 == 2) assert_int_equal(weir_sim_launch(native_of(stream), take_number, &items[i]), 0);
+        if (i % 3 == 2) assert_int_equal(launch_kernel(native_of(stream), take_number, &items[i]), 0);
     }
     ok(weir_stream_synchronize(stream, LONG));
     assert_true(sequence.in_order);
@@ -118,10 +118,10 @@ CASE(visit_shows_every_stream_without_the_vendor) {
     ok(weir_stream_release(acquire("idle")));
     ok(weir_stream_shared(rig.device, WEIR_PRIORITY_NORMAL, &stream));
     ok(weir_stream_import(rig.device, NULL, &stream));
-    uint64_t calls = rig.simulated ? stats_of(rig.device).backend_calls : 0;
+    uint64_t calls = rig.steerable ? stats_of(rig.device).backend_calls : 0;
     ok(weir_device_visit_streams(rig.device, note_kind, counts));
     assert_memory_equal(counts, ((int[]){1, 1, 2, 1, 1}), sizeof counts);
-    if (rig.simulated) assert_int_equal(stats_of(rig.device).backend_calls, calls);
+    if (rig.steerable) assert_int_equal(stats_of(rig.device).backend_calls, calls);
 }
 
 typedef struct {
@@ -243,18 +243,16 @@ CASE(no_lock_is_held_around_user_code) {
     }
 }
 
-int test_work(void) {
-    const struct CMUnitTest tests[] = {
-        TEST(host_functions_run_in_order),
-        TEST(native_work_keeps_its_order_with_ours),
-        TEST(a_timeout_leaves_the_stream_valid_under_every_policy),
-        TEST(polling_alone_sees_the_work_end),
-        TEST(info_names_the_oldest_work_and_what_it_waits_on),
-        TEST(visit_shows_every_stream_without_the_vendor),
-        TEST(a_host_function_may_not_use_the_driver_or_wait),
-        TEST(a_submit_function_may_do_all_but_recover_and_close),
-        TEST(a_submit_functions_code_is_mapped_and_kept),
-        TEST(no_lock_is_held_around_user_code),
-    };
-    return cmocka_run_group_tests_name("work", tests, NULL, NULL);
-}
+static const struct CMUnitTest tests[] = {
+    TEST(host_functions_run_in_order),
+    TEST(native_work_keeps_its_order_with_ours),
+    TEST(a_timeout_leaves_the_stream_valid_under_every_policy),
+    TEST(polling_alone_sees_the_work_end),
+    TEST(info_names_the_oldest_work_and_what_it_waits_on),
+    TEST(visit_shows_every_stream_without_the_vendor),
+    TEST(a_host_function_may_not_use_the_driver_or_wait),
+    TEST(a_submit_function_may_do_all_but_recover_and_close),
+    TEST(a_submit_functions_code_is_mapped_and_kept),
+    TEST(no_lock_is_held_around_user_code),
+};
+GROUP(work);

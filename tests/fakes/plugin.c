@@ -61,7 +61,7 @@ static weir_status_t device_bind(void *self, int device, void **out_saved) {
 static void device_restore(void *self, void *saved) {
 }
 
-static weir_status_t translate(void *self, int code) {
+static weir_status_t translate(void *self, int device, const weir_backend_stream_t *stream, int code) {
     return ((const weir_backend_host_t *)self)->fail(WEIR_ERROR_STREAM_FAULT, code, "the kernel trapped");
 }
 

@@ -25,8 +25,8 @@ consume() {
 }
 
 for static in OFF ON; do
-    build "$source_dir" library -DBUILD_TESTING=OFF -DWEIR_EXAMPLES=OFF -DWEIR_STATIC=$static -DCMAKE_INSTALL_LIBDIR=lib
-    if grep -i '^[A-Z_]*cmocka' library/CMakeCache.txt; then exit 1; fi
+    build "$source_dir" library -DBUILD_TESTING=OFF -DWEIR_EXAMPLES=OFF -DWEIR_PROGRAM=OFF -DWEIR_STATIC=$static -DCMAKE_INSTALL_LIBDIR=lib
+    if grep -Ei '^[A-Z_]*(cmocka|jansson)' library/CMakeCache.txt; then exit 1; fi
     cmake --install library --prefix "$scratch/elsewhere"
     mv elsewhere "static-$static"
     prefix=$scratch/static-$static

@@ -5,6 +5,7 @@
 struct gate {
     weir_sim_gate_t simulated;
     latch_t *latch;
+    weir_stream_t holding; /* of a latch, until it is opened */
 };
 
 struct task {
@@ -18,7 +19,7 @@ struct task {
     bool joined;
 };
 
-static gate_t gates[4096];
+static gate_t gates[FAKE_GATES];
 static latch_t latches[256];
 static task_t tasks[64];
 static size_t gate_count;
@@ -49,23 +50,37 @@ void open_latch(latch_t *latch) {
     uv_sem_post(&latch->opened);
 }
 
+static int launch_fake_gate(void *native, void *gate) {
+    return rig.fake->gate(native, (size_t)((gate_t *)gate - gates));
+}
+
 gate_t *gate(weir_stream_t stream) {
+    static const weir_work_t work = {sizeof work, .name = "gate"};
     assert_true(gate_count < COUNT(gates));
     gate_t *made = &gates[gate_count++];
     *made = (gate_t){0};
     if (rig.simulated) {
         ok(weir_sim_gate(stream, &made->simulated));
+    } else if (rig.fake != NULL) {
+        ok(weir_stream_submit(stream, launch_fake_gate, made, &work));
     } else {
-        need(WEIR_CAP_ASYNC_HOST_FN);
+        need_that(has(WEIR_CAP_ASYNC_HOST_FN), "a way to hold a stream");
+        for (const gate_t *other = gates; other < made; other++) {
+            if (other->holding.id != 0 && other->holding.id != stream.id) need_independent_gates();
+        }
+        made->holding = stream;
         made->latch = new_latch();
-        ok(weir_stream_launch(stream, block_on, made->latch, &(weir_work_t){sizeof(weir_work_t), .name = "gate"}));
+        ok(weir_stream_launch(stream, block_on, made->latch, &work));
     }
     return made;
 }
 
 void open_gate(gate_t *gate) {
     if (gate->latch != NULL) {
+        gate->holding.id = 0;
         open_latch(gate->latch);
+    } else if (rig.fake != NULL) {
+        rig.fake->open((size_t)(gate - gates));
     } else {
         ok(weir_sim_open(gate->simulated));
     }
@@ -120,6 +135,7 @@ weir_status_t finish(task_t *task) {
 
 void open_everything(void) {
     for (size_t i = 0; i < gate_count; i++) (void)weir_sim_open(gates[i].simulated);
+    for (size_t i = 0; i < gate_count && rig.fake != NULL; i++) rig.fake->open(i);
     for (size_t i = 0; i < latch_count; i++) open_latch(&latches[i]);
 }
 

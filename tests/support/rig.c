@@ -35,15 +35,19 @@ int count_logged(const char *part) {
     return count;
 }
 
-weir_runtime_t open_another(weir_config_t config) {
+weir_status_t try_to_open(weir_config_t config, weir_runtime_t *out) {
     char options[1024];
     (void)snprintf(options, sizeof options, "sim.devices=2,%s,%s", rig.options, config.options ? config.options : "");
     config.struct_size = sizeof config;
     config.backend = rig.backend;
     config.options = options;
+    return weir_runtime_open(&config, out);
+}
+
+weir_runtime_t open_another(weir_config_t config) {
     if (config.log == NULL) config.log = keep_log;
     weir_runtime_t runtime = {0};
-    ok(weir_runtime_open(&config, &runtime));
+    ok(try_to_open(config, &runtime));
     return runtime;
 }
 
@@ -63,6 +67,8 @@ void reopen(weir_config_t config) {
     ok(weir_device_info(rig.device, &info));
     rig.capabilities = info.capabilities;
     rig.simulated = strcmp(name, "sim") == 0;
+    rig.fake = find_fake();
+    rig.steerable = rig.simulated || rig.fake != NULL;
 }
 
 static void init_log_lock(void) {
@@ -76,6 +82,7 @@ int rig_setup(void **state) {
     log_text[0] = '\0';
     expected = (weir_sim_stats_t){0};
     reopen((weir_config_t){0});
+    probe_gates();
     witness = (weir_runtime_t){0};
     weir_config_t config = {sizeof config, "sim", "sim.devices=8", .pool_streams = 0};
     if (rig.simulated) ok(weir_runtime_open(&config, &witness));
@@ -90,23 +97,32 @@ void expect_abandoned_bytes(uint64_t count) {
     expected.live_bytes = count;
 }
 
-int rig_teardown(void **state) {
-    (void)state;
-    open_everything();
-    (void)weir_sim_fail_call(rig.runtime, 0, false);
-    close_if_open(rig.runtime);
-    eventually(count_threads("weir-reaper") == 0);
-    forget_everything();
-
+static weir_sim_stats_t count_leftovers(void) {
     weir_sim_stats_t left = {0};
     weir_device_t device;
-    for (int index = 0; weir_device_get(witness, index, &device) == WEIR_OK; index++) {
-        weir_sim_stats_t stats = stats_of(device);
+    for (int index = 0;
+         rig.fake != NULL ? index < rig.device_count : weir_device_get(witness, index, &device) == WEIR_OK; index++) {
+        weir_sim_stats_t stats = rig.fake == NULL ? stats_of(device) : left;
+        if (rig.fake != NULL) rig.fake->stats(index, &stats);
         left.live_streams += stats.live_streams;
         left.live_events += stats.live_events;
         left.live_bytes += stats.live_bytes;
         left.misuses += stats.misuses;
     }
+    return left;
+}
+
+int rig_teardown(void **state) {
+    (void)state;
+    open_everything();
+    (void)weir_sim_fail_call(rig.runtime, 0, false);
+    if (rig.fake != NULL) rig.fake->set(&(fake_settings_t){0});
+    close_if_open(rig.runtime);
+    eventually(count_threads("weir-reaper") == 0);
+    forget_everything();
+
+    weir_sim_stats_t left = count_leftovers();
+    if (rig.fake != NULL) rig.fake->reset();
     close_if_open(witness);
     assert_int_equal(left.live_streams, 0);
     assert_int_equal(left.live_events, 0);
@@ -118,29 +134,6 @@ int rig_teardown(void **state) {
 void restart_rig(void) {
     (void)rig_teardown(NULL);
     (void)rig_setup(NULL);
-}
-
-bool has(uint64_t capability) {
-    return (rig.capabilities & capability) == capability;
-}
-
-void need(uint64_t capabilities) {
-    if (!has(capabilities)) skip();
-}
-
-void need_simulator(void) {
-    if (!rig.simulated) skip();
-}
-
-weir_device_t need_second_device(void) {
-    weir_device_t device = {0};
-    if (rig.device_count < 2) skip();
-    ok(weir_device_get(rig.runtime, 1, &device));
-    return device;
-}
-
-bool simulator_lacks(const char *feature) {
-    return rig.simulated && (strstr(rig.options, feature) != NULL || strstr(rig.options, "without=all") != NULL);
 }
 
 void check_status(weir_status_t wanted, weir_status_t actual, const char *call, const char *file, int line) {
@@ -233,12 +226,6 @@ weir_pool_info_t pool_flags(void) {
     ok(weir_pool_info(rig.device, &info));
     assert_true(info.idle + info.held + info.draining <= info.capacity);
     return info;
-}
-
-weir_sim_stats_t stats_of(weir_device_t device) {
-    weir_sim_stats_t stats = {.struct_size = sizeof stats};
-    ok(weir_sim_stats(device, &stats));
-    return stats;
 }
 
 int count_threads(const char *name_prefix) {

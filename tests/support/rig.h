@@ -10,7 +10,8 @@
 
 #include <cmocka.h>
 #include <uv.h>
-#include <weir/sim.h>
+
+#include "fakes/controls.h"
 
 /* A timeout that only a hang reaches, and one that is meant to expire. */
 #define LONG WEIR_MS(30000)
@@ -27,6 +28,9 @@ typedef struct {
     int device_count;
     uint64_t capabilities;
     bool simulated;
+    const fake_controls_t *fake; /* if the options name a fake vendor library */
+    bool steerable;              /* either of those two */
+    const char *lacked;          /* why the test was skipped */
 } rig_t;
 
 extern rig_t rig;
@@ -46,14 +50,26 @@ void expect_abandoned_bytes(uint64_t count);
 /* Replaces the runtime. The options are added to the rig's. */
 void reopen(weir_config_t config);
 weir_runtime_t open_another(weir_config_t config);
+weir_status_t try_to_open(weir_config_t config, weir_runtime_t *out);
 
 /* These skip the test if the backend cannot do it. */
+void need_that(bool condition, const char *what);
 void need(uint64_t capabilities);
 void need_simulator(void);
+void need_steering(void);
+void need_independent_gates(void); /* where a gate is a host function, it may hold up the other streams' */
 weir_device_t need_second_device(void);
 
 bool has(uint64_t capability);
+bool has_safe_events(void);
 bool simulator_lacks(const char *feature);
+
+/* These need steering. The first reopens the runtime. A kernel is work that the core does not see. */
+void limit_streams(uint64_t count);
+weir_sim_stats_t stats_of(weir_device_t device);
+int launch_kernel(void *native, weir_host_fn fn, void *arg);
+int fail_kernel(weir_stream_t stream); /* gives the vendor's code for it */
+void fail_kernel_with(weir_stream_t stream, int code);
 
 #define expect(status, call) check_status(status, call, #call, __FILE__, __LINE__)
 #define ok(call) expect(WEIR_OK, call)
@@ -82,11 +98,10 @@ void *allocate(weir_memory_t kind, size_t size);
 void *native_of(weir_stream_t stream);
 weir_stream_info_t info_of(weir_stream_t stream);
 weir_pool_info_t pool_flags(void);
-weir_sim_stats_t stats_of(weir_device_t device);
 int count_threads(const char *name_prefix);
 int count_logged(const char *part);
 
-/* Holds a stream until opened: with the simulator's gate, else with a host function. */
+/* Holds a stream until opened: with a steerable driver's gate, else with a host function. */
 typedef struct gate gate_t;
 gate_t *gate(weir_stream_t stream);
 void open_gate(gate_t *gate);

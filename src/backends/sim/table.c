@@ -99,7 +99,9 @@ static weir_status_t device_repair(void *self, int index, uint64_t flags) {
     return check_health(device);
 }
 
-static weir_status_t translate(void *self, int code) {
+static weir_status_t translate(void *self, int device, const weir_backend_stream_t *stream, int code) {
+    (void)device;
+    (void)stream;
     const weir_backend_host_t *host = ((const weir__sim_session_t *)self)->host;
     bool own = code > WEIR__SIM_CODE_BASE + WEIR_NOT_READY && code <= WEIR__SIM_CODE_BASE + WEIR_ERROR_BACKEND;
     if (!own) return host->fail(WEIR_ERROR_BACKEND, code, "its code is none of the simulator's");

@@ -1,0 +1,112 @@
+/* The part of AscendCL that Weir uses, in its own words. Streams, events and contexts are `void *`, and enums `int`.
+ * What is required is in CANN 8.0. A function that resolves may still be refused by a chip or a driver. */
+#ifndef WEIR_BACKENDS_ACL_API_H
+#define WEIR_BACKENDS_ACL_API_H
+
+#include "backends/vendor.h"
+
+enum {
+    WEIR__ACL_ALREADY_INITIALISED = 100002,
+    WEIR__ACL_LINK_STUB = 100039,
+    WEIR__ACL_TIMESTAMPS_REVERSED = 107007,
+    WEIR__ACL_ALREADY_SUBSCRIBED = 107011,
+    WEIR__ACL_NOT_SUPPORTED = 207000,
+    WEIR__ACL_STREAM_NOT_COMPLETE = 507004,
+    WEIR__ACL_EVENT_NOT_COMPLETE = 507006,
+    WEIR__ACL_REPORT_TIMEOUT = 507012,
+    WEIR__ACL_STREAM_TIMEOUT = 507046,
+    WEIR__ACL_EVENT_TIMEOUT = 507047
+};
+
+enum {
+    WEIR__ACL_STREAM_COMPLETE = 0,
+    WEIR__ACL_EVENT_COMPLETE = 1, /* the opposite of a stream's */
+    WEIR__ACL_STREAM_FAST_LAUNCH = 0x1,
+    WEIR__ACL_CONTINUE_ON_FAILURE = 0,
+    WEIR__ACL_STOP_ON_FAILURE = 1,
+    WEIR__ACL_EVENT_SYNC = 0x1,
+    WEIR__ACL_EVENT_TIME_LINE = 0x8,
+    WEIR__ACL_CALLBACK_BLOCK = 1,
+    WEIR__ACL_HOST_TO_DEVICE = 1,
+    WEIR__ACL_DEVICE_TO_HOST = 2,
+    WEIR__ACL_DEVICE_TO_DEVICE = 3,
+    WEIR__ACL_HUGE_PAGES_FIRST = 0,
+    WEIR__ACL_HBM_MEMORY = 1,
+    WEIR__ACL_RUNS_ON_DEVICE = 0,
+    WEIR__ACL_DEVICE_NORMAL = 0,
+    WEIR__ACL_VERSION_SIZE = 128,
+    WEIR__ACL_MOST_BAD_RANGES = 128
+};
+
+typedef struct {
+    void *address;
+    size_t size;
+    size_t reserved[14];
+} weir__acl_bad_range_t;
+
+typedef struct {
+    uint8_t needs_repair;
+    uint8_t has_detail;
+    uint8_t reserved[2];
+    int32_t type;
+    size_t range_count; /* these two only for WEIR__ACL_MEMORY_DAMAGE */
+    weir__acl_bad_range_t ranges[20];
+} weir__acl_fault_detail_t;
+
+enum { WEIR__ACL_MEMORY_DAMAGE = 1 };
+
+/* clang-format off */
+#define WEIR__ACL_FUNCTIONS(X) \
+    X(REQUIRED, int, aclInit, (const char *config_path)) \
+    X(REQUIRED, const char *, aclGetRecentErrMsg, (void)) \
+    X(OPTIONAL, int, aclrtGetVersion, (int32_t *major, int32_t *minor, int32_t *patch)) \
+    X(OPTIONAL, int, aclsysGetVersionStr, (char *package, char *version)) \
+    X(REQUIRED, const char *, aclrtGetSocName, (void)) \
+    X(REQUIRED, int, aclrtGetRunMode, (int *mode)) \
+    X(REQUIRED, int, aclrtGetDeviceCount, (uint32_t *count)) \
+    X(REQUIRED, int, aclrtSetDevice, (int32_t device)) \
+    X(REQUIRED, int, aclrtGetDevice, (int32_t *device)) \
+    X(REQUIRED, int, aclrtGetCurrentContext, (void **context)) \
+    X(REQUIRED, int, aclrtSetCurrentContext, (void *context)) \
+    X(OPTIONAL, int, aclrtQueryDeviceStatus, (int32_t device, int *status)) \
+    X(OPTIONAL, int, aclrtDeviceTaskAbort, (int32_t device, uint32_t milliseconds)) \
+    X(OPTIONAL, int, aclrtGetMemUceInfo, (int32_t device, weir__acl_bad_range_t *ranges, size_t room, size_t *count)) \
+    X(OPTIONAL, int, aclrtMemUceRepair, (int32_t device, weir__acl_bad_range_t *ranges, size_t count)) \
+    X(OPTIONAL, int, aclrtGetErrorVerbose, (int32_t device, weir__acl_fault_detail_t *detail)) \
+    X(OPTIONAL, int, aclrtRepairError, (int32_t device, const weir__acl_fault_detail_t *detail)) \
+    X(REQUIRED, int, aclrtCreateStreamWithConfig, (void **stream, uint32_t priority, uint32_t flags)) \
+    X(REQUIRED, int, aclrtSetStreamFailureMode, (void *stream, uint64_t mode)) \
+    X(REQUIRED, int, aclrtDestroyStream, (void *stream)) \
+    X(REQUIRED, int, aclrtDestroyStreamForce, (void *stream)) \
+    X(REQUIRED, int, aclrtStreamQuery, (void *stream, int *status)) \
+    X(REQUIRED, int, aclrtSynchronizeStreamWithTimeout, (void *stream, int32_t milliseconds)) \
+    X(REQUIRED, int, aclrtStreamWaitEvent, (void *stream, void *event)) \
+    X(OPTIONAL, int, aclrtStreamAbort, (void *stream)) \
+    X(REQUIRED, int, aclrtCreateEvent, (void **event)) \
+    X(OPTIONAL, int, aclrtCreateEventExWithFlag, (void **event, uint32_t flags)) \
+    X(OPTIONAL, int, aclrtGetEventAvailNum, (uint32_t *count)) \
+    X(REQUIRED, int, aclrtDestroyEvent, (void *event)) \
+    X(REQUIRED, int, aclrtRecordEvent, (void *event, void *stream)) \
+    X(REQUIRED, int, aclrtQueryEventStatus, (void *event, int *status)) \
+    X(OPTIONAL, int, aclrtSynchronizeEventWithTimeout, (void *event, int32_t milliseconds)) \
+    X(REQUIRED, int, aclrtEventElapsedTime, (float *milliseconds, void *start, void *end)) \
+    X(REQUIRED, int, aclrtMalloc, (void **pointer, size_t size, int policy)) \
+    X(REQUIRED, int, aclrtFree, (void *pointer)) \
+    X(REQUIRED, int, aclrtMallocHost, (void **pointer, size_t size)) \
+    X(REQUIRED, int, aclrtFreeHost, (void *pointer)) \
+    X(REQUIRED, int, aclrtGetMemInfo, (int kind, size_t *free_bytes, size_t *total_bytes)) \
+    X(REQUIRED, int, aclrtMemcpy, (void *dst, size_t room, const void *src, size_t size, int kind)) \
+    X(REQUIRED, int, aclrtMemcpyAsync, (void *dst, size_t room, const void *src, size_t size, int kind, void *stream)) \
+    X(REQUIRED, int, aclrtMemsetAsync, (void *dst, size_t room, int32_t value, size_t size, void *stream)) \
+    X(OPTIONAL, int, aclrtLaunchHostFunc, (void *stream, void (*fn)(void *arg), void *arg)) \
+    X(REQUIRED, int, aclrtSubscribeReport, (uint64_t thread, void *stream)) \
+    X(REQUIRED, int, aclrtUnSubscribeReport, (uint64_t thread, void *stream)) \
+    X(REQUIRED, int, aclrtProcessReport, (int32_t milliseconds)) \
+    X(REQUIRED, int, aclrtLaunchCallback, (void (*fn)(void *arg), void *arg, int blocking, void *stream))
+/* clang-format on */
+
+typedef struct {
+    WEIR__ACL_FUNCTIONS(WEIR__FUNCTION_FIELD)
+} weir__acl_api_t;
+
+#endif

@@ -1,0 +1,104 @@
+/* Host functions. From CANN 8.5 the driver has a thread for them; before, it needs one of ours for each device. */
+#include "backends/acl/slots.h"
+#include "backends/acl/tickets.h"
+#include "base/thread.h"
+
+/* The driver's wait cannot be interrupted, so this is how long a close may wait for the thread. */
+enum { REPORT_MILLISECONDS = 20 };
+
+static void process_reports(void *arg) {
+    weir__acl_device_t *device = arg;
+    weir__acl_session_t *session = device->session;
+    (void)session->api.aclrtSetCurrentContext(atomic_load(&device->context));
+    weir__lock(&session->monitor);
+    while (!session->closing) {
+        if (device->subscribers == 0) {
+            weir__monitor_wait(&session->monitor, WEIR_FOREVER);
+            continue;
+        }
+        weir__unlock(&session->monitor);
+        int code = session->api.aclrtProcessReport(REPORT_MILLISECONDS);
+        if (code != 0) weir__acl_forget_text(session);
+        weir__lock(&session->monitor);
+        bool refused = code != 0 && code != WEIR__ACL_REPORT_TIMEOUT;
+        if (refused && !session->closing) weir__monitor_wait(&session->monitor, WEIR_MS(1));
+    }
+    weir__unlock(&session->monitor);
+}
+
+static weir_status_t provide_report_thread(weir__acl_device_t *device) {
+    weir_status_t status = WEIR_OK;
+    weir__lock(&device->session->monitor);
+    if (!device->has_report_thread) {
+        status = weir__thread_start(&device->report_thread, "weir-acl-report", process_reports, device);
+        device->has_report_thread = status == WEIR_OK;
+    }
+    weir__unlock(&device->session->monitor);
+    return status;
+}
+
+static void note_subscription(weir__acl_device_t *device, weir__acl_stream_t *state, bool subscribed) {
+    state->subscribed = subscribed;
+    weir__lock(&device->session->monitor);
+    device->subscribers = subscribed ? device->subscribers + 1 : device->subscribers - 1;
+    weir__broadcast(&device->session->monitor);
+    weir__unlock(&device->session->monitor);
+}
+
+static weir_status_t subscribe(weir__acl_device_t *device, const weir_backend_stream_t *stream) {
+    weir_status_t status = provide_report_thread(device);
+    if (status != WEIR_OK) return status;
+    status =
+        WEIR__ACL_ON(device->session, stream, aclrtSubscribeReport, (uint64_t)device->report_thread, stream->native);
+    if (status == WEIR_OK) note_subscription(device, stream->state, true);
+    return status;
+}
+
+/* A failure here must not keep the stream from being destroyed, which ends the subscription too. */
+void weir__acl_unsubscribe(weir__acl_device_t *device, const weir_backend_stream_t *stream) {
+    const weir__acl_session_t *session = device->session;
+    weir__acl_stream_t *state = stream->state;
+    if (!state->subscribed) return;
+    if (session->api.aclrtUnSubscribeReport((uint64_t)device->report_thread, stream->native) != 0) {
+        weir__acl_forget_text(session);
+    }
+    note_subscription(device, state, false);
+}
+
+void weir__acl_report_threads_stop(weir__acl_session_t *session) {
+    weir__lock(&session->monitor);
+    session->closing = true;
+    weir__broadcast(&session->monitor);
+    weir__unlock(&session->monitor);
+    for (weir__acl_device_t *device = session->devices; device < session->devices + session->device_count; device++) {
+        if (device->has_report_thread) (void)uv_thread_join(&device->report_thread);
+    }
+}
+
+static weir_status_t launch(weir__acl_device_t *device, const weir_backend_stream_t *stream, void *ticket) {
+    weir__acl_session_t *session = device->session;
+    const weir__acl_stream_t *state = stream->state;
+    bool subscribed = state != NULL && state->subscribed;
+    if (!subscribed && session->api.aclrtLaunchHostFunc != NULL) {
+        int code = session->api.aclrtLaunchHostFunc(stream->native, weir__acl_ticket_redeem, ticket);
+        bool declined = code == WEIR__ACL_NOT_SUPPORTED || code == WEIR__ACL_ALREADY_SUBSCRIBED;
+        if (!declined) return weir__acl_check(session, stream, "aclrtLaunchHostFunc", code);
+        weir__acl_forget_text(session);
+    }
+    /* A stream has one subscriber, and an imported one's is for its owner to choose. */
+    if (state == NULL) return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "an imported stream cannot queue host functions");
+    weir_status_t status = subscribed ? WEIR_OK : subscribe(device, stream);
+    if (status != WEIR_OK) return status;
+    return WEIR__ACL_ON(session, stream, aclrtLaunchCallback, weir__acl_ticket_redeem, ticket, WEIR__ACL_CALLBACK_BLOCK,
+                        stream->native);
+}
+
+weir_status_t weir__acl_stream_launch(void *self, int device, const weir_backend_stream_t *stream,
+                                      weir_backend_call_t *call) {
+    weir__acl_device_t *owner = &((weir__acl_session_t *)self)->devices[device];
+    void *ticket = weir__acl_ticket_issue(owner, stream, call);
+    if (ticket == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
+    weir_status_t status = launch(owner, stream, ticket);
+    if (status != WEIR_OK) weir__acl_ticket_return(ticket);
+    return status;
+}

@@ -1,0 +1,159 @@
+/* Contexts, and the device-wide abort and repair. */
+#include <stdlib.h>
+
+#include "backends/acl/slots.h"
+#include "backends/acl/tickets.h"
+#include "base/error.h"
+
+/* The driver takes 0 for no limit. This is what it gives one stream's abort. */
+enum { ABORT_MILLISECONDS = 60000 };
+
+/* What the driver knew of a fault, which an abort makes it forget. */
+typedef struct weir__acl_damage {
+    weir__acl_fault_detail_t detail;
+    size_t range_count;
+    weir__acl_bad_range_t ranges[WEIR__ACL_MOST_BAD_RANGES];
+} damage_t;
+
+/* Raised before an abort, so that whoever sees a stream that it emptied sees the count too, and again after it, for the
+ * streams made meanwhile. */
+static _Atomic uint64_t device_aborts[WEIR__ACL_MOST_DEVICES];
+
+uint64_t weir__acl_device_aborts(int device) {
+    return atomic_load(&device_aborts[device]);
+}
+
+/* The reference that this adds is never dropped: a reset could destroy the host program's streams. */
+static weir_status_t activate(weir__acl_session_t *session, int device) {
+    void *context = NULL;
+    weir_status_t status = WEIR__ACL(session, aclrtSetDevice, device);
+    if (status == WEIR_OK) status = WEIR__ACL(session, aclrtGetCurrentContext, &context);
+    if (status == WEIR_OK) atomic_store(&session->devices[device].context, context);
+    return status;
+}
+
+weir_status_t weir__acl_device_bind(void *self, int device, void **out_saved) {
+    weir__acl_session_t *session = self;
+    if (session->api.aclrtGetCurrentContext(out_saved) != 0) {
+        weir__acl_forget_text(session);
+        *out_saved = NULL;
+    }
+    void *context = atomic_load(&session->devices[device].context);
+    if (context != NULL && context == *out_saved) return WEIR_OK;
+    weir_status_t status =
+        context != NULL ? WEIR__ACL(session, aclrtSetCurrentContext, context) : activate(session, device);
+    if (status != WEIR_OK) weir__acl_device_restore(self, *out_saved);
+    return status;
+}
+
+/* ACL cannot unbind, so a thread that had no context keeps Weir's. */
+void weir__acl_device_restore(void *self, void *saved) {
+    const weir__acl_session_t *session = self;
+    if (saved != NULL) (void)session->api.aclrtSetCurrentContext(saved);
+}
+
+weir_status_t weir__acl_device_current(void *self, int *out) {
+    const weir__acl_session_t *session = self;
+    if (session->api.aclrtGetDevice(out) != 0) {
+        weir__acl_forget_text(session);
+        *out = -1;
+    }
+    return WEIR_OK;
+}
+
+static void read_damage(const weir__acl_session_t *session, int device, damage_t *damage) {
+    const weir__acl_api_t *api = &session->api;
+    bool has_detail = api->aclrtGetErrorVerbose != NULL && api->aclrtRepairError != NULL &&
+                      api->aclrtGetErrorVerbose(device, &damage->detail) == 0;
+    if (has_detail) return;
+    damage->detail.needs_repair = false;
+    bool has_ranges =
+        api->aclrtGetMemUceInfo != NULL && api->aclrtMemUceRepair != NULL &&
+        api->aclrtGetMemUceInfo(device, damage->ranges, WEIR__ACL_MOST_BAD_RANGES, &damage->range_count) == 0;
+    damage->range_count = has_ranges ? weir__min(damage->range_count, WEIR__ACL_MOST_BAD_RANGES) : 0;
+    weir__acl_forget_text(session);
+}
+
+static bool needs_repair(const damage_t *damage) {
+    return damage != NULL && (damage->detail.needs_repair || damage->range_count > 0);
+}
+
+/* An earlier report is the better one, since its abort has wiped the driver's. */
+static void keep_damage(weir__acl_device_t *device, damage_t *damage) {
+    damage_t *none = NULL;
+    if (!needs_repair(damage) || !atomic_compare_exchange_strong(&device->damage, &none, damage)) free(damage);
+}
+
+weir_status_t weir__acl_device_abort(void *self, int device) {
+    weir__acl_session_t *session = self;
+    weir__acl_device_t *state = &session->devices[device];
+    damage_t *damage = calloc(1, sizeof *damage);
+    if (damage == NULL) return WEIR__NO_MEMORY("the fault's details");
+    read_damage(session, device, damage);
+    keep_damage(state, damage);
+
+    atomic_fetch_add(&device_aborts[device], 1);
+    weir__acl_tickets_void(state, NULL);
+    weir_status_t status = WEIR__ACL(session, aclrtDeviceTaskAbort, device, ABORT_MILLISECONDS);
+    atomic_fetch_add(&device_aborts[device], 1);
+    if (status == WEIR_OK) atomic_store(&state->damaged, false);
+    return status;
+}
+
+static void log_lost_data(const weir__acl_session_t *session, int device, const weir__acl_bad_range_t *ranges,
+                          size_t count) {
+    for (const weir__acl_bad_range_t *range = ranges; range < ranges + count; range++) {
+        session->host->log(session->host, WEIR_LOG_ERROR, "device %d: repaired %zu bytes at %p; their data is lost",
+                           device, range->size, range->address);
+    }
+}
+
+static weir_status_t repair_damage(weir__acl_session_t *session, int device, damage_t *damage) {
+    const weir__acl_fault_detail_t *detail = &damage->detail;
+    weir_status_t status = detail->needs_repair
+                               ? WEIR__ACL(session, aclrtRepairError, device, detail)
+                               : WEIR__ACL(session, aclrtMemUceRepair, device, damage->ranges, damage->range_count);
+    if (status != WEIR_OK) return status;
+    log_lost_data(session, device, damage->ranges, damage->range_count);
+    if (detail->needs_repair && detail->has_detail && detail->type == WEIR__ACL_MEMORY_DAMAGE) {
+        log_lost_data(session, device, detail->ranges, weir__min(detail->range_count, WEIR__COUNT(detail->ranges)));
+    }
+    return WEIR_OK;
+}
+
+static weir_status_t check_alive(weir__acl_session_t *session, int device) {
+    int state = WEIR__ACL_DEVICE_NORMAL;
+    if (session->api.aclrtQueryDeviceStatus == NULL) return WEIR_OK;
+    if (session->api.aclrtQueryDeviceStatus(device, &state) != 0) weir__acl_forget_text(session);
+    if (state == WEIR__ACL_DEVICE_NORMAL) return WEIR_OK;
+    return session->host->fail(WEIR_ERROR_DEVICE_LOST, 0, "the driver says that the device is abnormal");
+}
+
+/* A context that has stopped and a hardware fault both last until a device abort. */
+static weir_status_t clear_fault(weir__acl_session_t *session, int device, uint64_t flags) {
+    int state = 0;
+    weir_status_t status = WEIR__ACL(session, aclrtStreamQuery, NULL, &state);
+    if (status == WEIR_ERROR_DEVICE_LOST) return status;
+    if (!atomic_load(&session->devices[device].damaged)) return WEIR_OK;
+    if (session->api.aclrtDeviceTaskAbort != NULL) {
+        if ((flags & WEIR_RECOVER_WHOLE_DEVICE) == 0) {
+            return session->host->fail(WEIR_ERROR_DEVICE_FAULT, 0, "only WEIR_RECOVER_WHOLE_DEVICE mends this fault");
+        }
+        if ((status = weir__acl_device_abort(session, device)) != WEIR_ERROR_UNSUPPORTED) return status;
+    }
+    return session->host->fail(WEIR_ERROR_DEVICE_LOST, 0,
+                               "only a device abort mends its fault, and %s with this CANN has none", session->chip);
+}
+
+weir_status_t weir__acl_device_repair(void *self, int device, uint64_t flags) {
+    weir__acl_session_t *session = self;
+    weir_status_t status = clear_fault(session, device, flags);
+    damage_t *damage = atomic_exchange(&session->devices[device].damage, NULL);
+    if (status == WEIR_OK && damage != NULL) status = repair_damage(session, device, damage);
+    if (status == WEIR_OK) {
+        free(damage);
+        return check_alive(session, device);
+    }
+    keep_damage(&session->devices[device], damage);
+    return check_alive(session, device) == WEIR_OK ? status : WEIR_ERROR_DEVICE_LOST;
+}

@@ -1,0 +1,154 @@
+#include "backends/acl/errors.h"
+
+#include <string.h>
+
+#include "base/error.h"
+
+#define ONE(code) code, code
+
+static const weir__vendor_code_t codes[] = {
+    {ONE(100000), WEIR_ERROR_INVALID_ARGUMENT, "a bad argument"},
+    {ONE(100001), WEIR_ERROR_BACKEND, "ACL is not initialised, or the host program has finalised it"},
+    {ONE(100002), WEIR_ERROR_BACKEND, "ACL is already initialised"},
+    {100033, 100035, WEIR_ERROR_BACKEND, "the stream's callbacks are set up wrongly"},
+    {ONE(100036), WEIR_ERROR_TIMEOUT, "the wait timed out"},
+    {ONE(100037), WEIR_ERROR_BACKEND, "ACL is already finalised"},
+    {ONE(100039), WEIR_ERROR_UNAVAILABLE, "the library is a link stub"},
+    {107000, 107001, WEIR_ERROR_INVALID_ARGUMENT, "a bad argument"},
+    {ONE(107002), WEIR_ERROR_BACKEND, "no context is bound, or the host program has reset the device"},
+    {ONE(107003), WEIR_ERROR_INVALID_ARGUMENT, "the stream is not in this device's default context"},
+    {107006, 107007, WEIR_ERROR_INVALID_ARGUMENT, "the events have no usable times"},
+    {ONE(107008), WEIR_ERROR_INVALID_ARGUMENT, "a misaligned address"},
+    {107011, 107012, WEIR_ERROR_BACKEND, "the stream's callbacks are set up wrongly"},
+    {ONE(107015), WEIR_ERROR_BACKEND, "the stream's callbacks are set up wrongly"},
+    {107016, 107017, WEIR_ERROR_INVALID_ARGUMENT, "a bad handle or kind of memory"},
+    {ONE(107019), WEIR_ERROR_TIMEOUT, "the wait timed out"},
+    {ONE(107020), WEIR_ERROR_STREAM_FAULT, "a task ran too long"},
+    {107022, 107023, WEIR_ERROR_ABORTED, "the work was aborted"},
+    {ONE(107035), WEIR_ERROR_ABORTED, "the work was aborted"},
+    {ONE(200000), WEIR_ERROR_OUT_OF_MEMORY, "out of memory"},
+    {ONE(200001), WEIR_ERROR_UNSUPPORTED, "the chip or driver does not support this"},
+    {200002, 200003, WEIR_ERROR_INVALID_ARGUMENT, "a bad device or a misaligned address"},
+    {ONE(200006), WEIR_ERROR_UNSUPPORTED, "the chip or driver does not support this"},
+    {ONE(207000), WEIR_ERROR_UNSUPPORTED, "the chip or driver does not support this"},
+    {ONE(207001), WEIR_ERROR_OUT_OF_MEMORY, "out of memory"},
+    {ONE(207003), WEIR_ERROR_STREAM_FAULT, "a numeric overflow"},
+    {ONE(207004), WEIR_ERROR_UNAVAILABLE, "no device"},
+    {ONE(207005), WEIR_ERROR_EXHAUSTED, "the device is out of resources"},
+    {ONE(207006), WEIR_ERROR_UNAVAILABLE, "no permission to use the device"},
+    {ONE(207007), WEIR_ERROR_EXHAUSTED, "the device is out of events"},
+    {ONE(207008), WEIR_ERROR_EXHAUSTED, "the device is out of streams"},
+    {ONE(207009), WEIR_ERROR_EXHAUSTED, "the device is out of notify objects"},
+    {ONE(207012), WEIR_ERROR_EXHAUSTED, "a limit of the device was reached"},
+    {ONE(207015), WEIR_ERROR_BACKEND, "ACL is already initialised"},
+    {207016, 207017, WEIR_ERROR_STREAM_FAULT, "a numeric overflow"},
+    {ONE(207018), WEIR_ERROR_OUT_OF_MEMORY, "out of device memory"},
+    {ONE(207020), WEIR_ERROR_TIMEOUT, "the driver timed out"},
+    {500000, 500004, WEIR_ERROR_BACKEND, "an internal error"},
+    {507000, 507001, WEIR_ERROR_BACKEND, "an internal error"},
+    {ONE(507002), WEIR_ERROR_EXHAUSTED, "the stream's queue is full"},
+    {ONE(507004), WEIR_ERROR_BACKEND, "the stream is not done"},
+    {ONE(507006), WEIR_ERROR_BACKEND, "the event is not done"},
+    {ONE(507010), WEIR_ERROR_DEVICE_LOST, "the device's heartbeat stopped"},
+    {ONE(507011), WEIR_ERROR_STREAM_FAULT, "a model failed"},
+    {ONE(507012), WEIR_ERROR_TIMEOUT, "the wait timed out"},
+    {ONE(507013), WEIR_ERROR_STREAM_FAULT, "a copy failed"},
+    {ONE(507014), WEIR_ERROR_STREAM_FAULT, "an AI core task ran too long"},
+    {507015, 507016, WEIR_ERROR_STREAM_FAULT, "an AI core exception"},
+    {ONE(507017), WEIR_ERROR_STREAM_FAULT, "an AI CPU task ran too long"},
+    {ONE(507018), WEIR_ERROR_STREAM_FAULT, "an AI CPU exception"},
+    {ONE(507023), WEIR_ERROR_ABORTED, "a model was aborted"},
+    {ONE(507033), WEIR_ERROR_UNAVAILABLE, "the device could not be set up"},
+    {ONE(507034), WEIR_ERROR_STREAM_FAULT, "a vector core task ran too long"},
+    {507035, 507036, WEIR_ERROR_STREAM_FAULT, "a vector core exception"},
+    {507042, 507045, WEIR_ERROR_STREAM_FAULT, "a kernel read or wrote out of bounds"},
+    {507046, 507047, WEIR_ERROR_TIMEOUT, "the wait timed out"},
+    {ONE(507048), WEIR_ERROR_STREAM_FAULT, "an FFTS+ task ran too long"},
+    {507049, 507050, WEIR_ERROR_STREAM_FAULT, "an FFTS+ exception"},
+    {507053, 507054, WEIR_ERROR_DEVICE_FAULT, "an uncorrectable memory error"},
+    {ONE(507055), WEIR_ERROR_DEVICE_FAULT, "a memory error, perhaps on a peer"},
+    {ONE(507056), WEIR_ERROR_DEVICE_FAULT, "a link failed"},
+    {ONE(507057), WEIR_ERROR_DEVICE_FAULT, "a peer failed, or a kernel went out of bounds"},
+    {ONE(507899), WEIR_ERROR_BACKEND, "an internal error of the driver"},
+    {ONE(507901), WEIR_ERROR_DEVICE_LOST, "the connection to the device closed"},
+    {ONE(507904), WEIR_ERROR_DEVICE_FAULT, "a collective failed, also when retried"},
+    {ONE(507914), WEIR_ERROR_DEVICE_FAULT, "a link's port failed"},
+    {ONE(507915), WEIR_ERROR_STREAM_FAULT, "a CCU task ran too long"},
+    {ONE(507916), WEIR_ERROR_STREAM_FAULT, "a CCU exception"},
+};
+
+static const weir__vendor_code_t *row_for(int code) {
+    return weir__vendor_code_find(codes, WEIR__COUNT(codes), code);
+}
+
+/* The driver's text has many lines, and lives only until its next call. */
+static void take_text(const weir__acl_session_t *session, char *buffer, size_t size) {
+    const char *text = session->api.aclGetRecentErrMsg();
+    buffer[0] = '\0';
+    while (text != NULL && *(text += strspn(text, " \t\r\n")) != '\0') {
+        size_t length = strcspn(text, "\r\n");
+        weir__text_append(buffer, size, "%s%.*s", buffer[0] != '\0' ? " " : "", (int)length, text);
+        text += length;
+    }
+}
+
+/* In stop mode a failed task fails its whole context, which then shows in a query of any stream. */
+static bool context_has_stopped(const weir__acl_session_t *session) {
+    int state = 0;
+    int code = session->api.aclrtStreamQuery(NULL, &state);
+    if (code != 0) weir__acl_forget_text(session);
+    return code != 0 && weir__is_fault(row_for(code)->status);
+}
+
+static bool is_known_alive(const weir__acl_session_t *session, int32_t device) {
+    int state = -1;
+    return session->api.aclrtQueryDeviceStatus != NULL && session->api.aclrtQueryDeviceStatus(device, &state) == 0 &&
+           state == WEIR__ACL_DEVICE_NORMAL;
+}
+
+/* The code alone does not say how far a fault reaches. */
+static weir_status_t find_reach(weir__acl_session_t *session, weir_status_t status) {
+    int32_t device = -1;
+    if (!weir__is_fault(status) || session->api.aclrtGetDevice(&device) != 0) return status;
+    if (status == WEIR_ERROR_STREAM_FAULT && context_has_stopped(session)) status = WEIR_ERROR_DEVICE_FAULT;
+    if (status == WEIR_ERROR_DEVICE_LOST && is_known_alive(session, device)) status = WEIR_ERROR_DEVICE_FAULT;
+    if (status == WEIR_ERROR_DEVICE_FAULT && device >= 0 && device < session->device_count) {
+        atomic_store(&session->devices[device].damaged, true);
+    }
+    return status;
+}
+
+weir__acl_error_t weir__acl_describe(weir__acl_session_t *session, const char *call, int code) {
+    char text[WEIR__MESSAGE_SIZE];
+    take_text(session, text, sizeof text);
+    const weir__vendor_code_t *row = row_for(code);
+    weir__acl_error_t error = {.status = find_reach(session, row->status), .code = code};
+    bool mendable = error.status == WEIR_ERROR_DEVICE_FAULT && session->api.aclrtDeviceTaskAbort != NULL;
+    weir__text_append(error.text, sizeof error.text, "%s: %s%s%s%s", call, row->meaning,
+                      mendable ? ", which only WEIR_RECOVER_WHOLE_DEVICE mends" : "", text[0] != '\0' ? ": " : "",
+                      text);
+    if (strstr(error.text, text) == NULL) {
+        session->host->log(session->host, WEIR_LOG_WARNING, "all that ACL said of code %d: %s", code, text);
+    }
+    return error;
+}
+
+weir_status_t weir__acl_report(const weir__acl_session_t *session, const weir__acl_error_t *error) {
+    return session->host->fail(error->status, error->code, "%s", error->text);
+}
+
+void weir__acl_keep_fault(const weir_backend_stream_t *stream, const weir__acl_error_t *error) {
+    weir__acl_stream_t *state = stream->state;
+    if (state == NULL || !weir__is_fault(error->status)) return;
+    weir__lock(&state->monitor);
+    if (state->fault.status == WEIR_OK) state->fault = *error;
+    weir__unlock(&state->monitor);
+}
+
+weir_status_t weir__acl_check(weir__acl_session_t *session, const weir_backend_stream_t *stream, const char *call,
+                              int code) {
+    if (code == 0) return WEIR_OK;
+    weir__acl_error_t error = weir__acl_describe(session, call, code);
+    if (stream != NULL) weir__acl_keep_fault(stream, &error);
+    return weir__acl_report(session, &error);
+}

@@ -1,0 +1,58 @@
+/* The state of one runtime on AscendCL. Its locks are leaves, and none is held across a call into the driver. */
+#ifndef WEIR_BACKENDS_ACL_SESSION_H
+#define WEIR_BACKENDS_ACL_SESSION_H
+
+#include <stdatomic.h>
+
+#include "backends/acl/api.h"
+#include "base/waiting.h"
+
+enum { WEIR__ACL_MOST_DEVICES = 128, WEIR__ACL_ALIGNMENT = 64 };
+
+typedef struct weir__acl_session weir__acl_session_t;
+
+typedef struct {
+    weir_status_t status;
+    int code;
+    char text[340];
+} weir__acl_error_t;
+
+/* Of a stream that Weir made. The driver tells of a failed task once, to the first synchronize, so synchronizes take
+ * turns and the first fault is kept here. */
+typedef struct {
+    uint64_t device_aborts; /* the count when it was made */
+    bool subscribed;        /* to the report thread; ordered by the core, which enqueues one call at a time */
+    _Atomic bool aborted;   /* a flag that releases nothing */
+
+    weir__monitor_t monitor; /* guards the rest */
+    bool synchronizing;
+    weir__acl_error_t fault; /* fixed once its status is set */
+} weir__acl_stream_t;
+
+typedef struct {
+    weir__acl_session_t *session;
+    _Atomic(void *) context;                   /* the default one, or NULL until the device is in use */
+    _Atomic bool damaged;                      /* a device fault has been seen and not yet mended; releases nothing */
+    _Atomic(struct weir__acl_damage *) damage; /* read before a device abort; whoever exchanges it out owns it */
+
+    /* Guarded by the session's lock. */
+    bool has_report_thread;
+    uv_thread_t report_thread;
+    size_t subscribers;
+} weir__acl_device_t;
+
+struct weir__acl_session {
+    /* Fixed at open. */
+    const weir_backend_host_t *host;
+    weir__acl_api_t api; /* without the functions that the chip lacks */
+    char chip[64];
+    bool has_few_events;
+    bool pads_pinned_memory;
+    int device_count;
+
+    weir__monitor_t monitor;
+    bool closing; /* guarded by the lock */
+    weir__acl_device_t devices[WEIR__ACL_MOST_DEVICES];
+};
+
+#endif

@@ -1,0 +1,58 @@
+/* The backend's slots, by the file that holds them, and what those files need of each other. backend.h has the
+ * contracts. */
+#ifndef WEIR_BACKENDS_ACL_SLOTS_H
+#define WEIR_BACKENDS_ACL_SLOTS_H
+
+#include "backends/acl/errors.h"
+
+/* device.c */
+weir_status_t weir__acl_device_bind(void *self, int device, void **out_saved);
+void weir__acl_device_restore(void *self, void *saved);
+weir_status_t weir__acl_device_current(void *self, int *out);
+weir_status_t weir__acl_device_abort(void *self, int device);
+weir_status_t weir__acl_device_repair(void *self, int device, uint64_t flags);
+
+/* Changes with each device abort of any runtime. The driver leaves no trace of the work that one drops.
+ */
+uint64_t weir__acl_device_aborts(int device);
+
+/* stream.c */
+weir_status_t weir__acl_stream_create(void *self, int device, weir_priority_t priority,
+                                      const weir_backend_options_t *options, weir_backend_stream_t *out);
+weir_status_t weir__acl_stream_destroy(void *self, int device, const weir_backend_stream_t *stream);
+weir_status_t weir__acl_stream_abort(void *self, int device, const weir_backend_stream_t *stream);
+weir_status_t weir__acl_check_stream_options(void *self, int device, const weir_backend_options_t *options);
+
+/* calls.c */
+weir_status_t weir__acl_stream_launch(void *self, int device, const weir_backend_stream_t *stream,
+                                      weir_backend_call_t *call);
+void weir__acl_unsubscribe(weir__acl_device_t *device, const weir_backend_stream_t *stream);
+void weir__acl_report_threads_stop(weir__acl_session_t *session);
+
+/* progress.c */
+weir_status_t weir__acl_stream_query(void *self, int device, const weir_backend_stream_t *stream);
+weir_status_t weir__acl_stream_wait_for(void *self, int device, const weir_backend_stream_t *stream, uint64_t timeout);
+weir_status_t weir__acl_stream_synchronize(void *self, int device, const weir_backend_stream_t *stream);
+weir_status_t weir__acl_event_query(void *self, int device, const weir_backend_stream_t *stream, void *event);
+weir_status_t weir__acl_event_wait_for(void *self, int device, const weir_backend_stream_t *stream, void *event,
+                                       uint64_t timeout);
+weir_status_t weir__acl_event_synchronize(void *self, int device, const weir_backend_stream_t *stream, void *event);
+
+/* event.c */
+weir_status_t weir__acl_event_create(void *self, int device, uint32_t flags, void **out);
+weir_status_t weir__acl_event_destroy(void *self, int device, void *event);
+weir_status_t weir__acl_event_record(void *self, int device, const weir_backend_stream_t *stream, void *event);
+weir_status_t weir__acl_stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event);
+weir_status_t weir__acl_event_elapsed(void *self, int device, void *start, void *end, int64_t *out_ns);
+
+/* memory.c */
+weir_status_t weir__acl_memory_alloc(void *self, int device, weir_memory_t kind, size_t size, void **out);
+weir_status_t weir__acl_memory_free(void *self, int device, weir_memory_t kind, void *pointer);
+weir_status_t weir__acl_memory_info(void *self, int device, uint64_t *out_free, uint64_t *out_total);
+weir_status_t weir__acl_copy(void *self, int device, const weir_backend_copy_t *copy);
+weir_status_t weir__acl_stream_copy(void *self, int device, const weir_backend_stream_t *stream,
+                                    const weir_backend_copy_t *copy);
+weir_status_t weir__acl_stream_fill(void *self, int device, const weir_backend_stream_t *stream, void *dst,
+                                    uint8_t value, size_t size);
+
+#endif

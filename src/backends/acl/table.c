@@ -1,0 +1,193 @@
+/* Finding AscendCL, learning what its release and chip can do, and the table. */
+#include "backends/acl/table.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "backends/acl/slots.h"
+#include "backends/acl/tickets.h"
+#include "base/error.h"
+
+enum { FEW_EVENTS = 1023, MANY_EVENTS = 65535 };
+
+static weir_status_t load(const weir_backend_host_t *host, weir__acl_api_t *api) {
+#define SYMBOL(need, result, name, parameters) WEIR__FUNCTION_SYMBOL(weir__acl_api_t, need, name)
+    static const weir_backend_symbol_t symbols[] = {WEIR__ACL_FUNCTIONS(SYMBOL){NULL, 0, 0}};
+#undef SYMBOL
+    static const char *const names[] = {"libascendcl.so", "libacl_rt.so", NULL};
+    static const weir__directory_t directories[] = {
+        {"ASCEND_HOME_PATH", "/lib64/"},
+        {"ASCEND_TOOLKIT_HOME", "/lib64/"},
+        {NULL, "/usr/local/Ascend/cann/lib64/"},
+        {"HOME", "/Ascend/cann/lib64/"},
+        {NULL, "/usr/local/Ascend/ascend-toolkit/latest/lib64/"},
+        {"HOME", "/Ascend/ascend-toolkit/latest/lib64/"},
+        {NULL, "/usr/local/Ascend/nnrt/latest/lib64/"},
+        {NULL, NULL},
+    };
+    static const weir__vendor_library_t library = {"acl.library", names, directories, symbols,
+                                                   "install CANN 8.0 or later and source its set_env.sh"};
+    weir_status_t status = weir__vendor_load(host, &library, api);
+    if (status != WEIR_ERROR_BACKEND || strstr(weir__cause()->text, "libascend_hal.so:") == NULL) return status;
+    /* A toolkit without the driver is how machines that only compile are set up. */
+    weir__cause_prefix("the NPU's driver is not installed, or its lib64/driver is not on LD_LIBRARY_PATH");
+    return WEIR_ERROR_UNAVAILABLE;
+}
+
+static weir_status_t count_devices(weir__acl_session_t *session, uint32_t *out) {
+    int code = session->api.aclInit(NULL);
+    if (code == WEIR__ACL_LINK_STUB) {
+        return session->host->fail(WEIR_ERROR_UNAVAILABLE, code,
+                                   "the library is CANN's link stub: take its stub or devlib directory off "
+                                   "LD_LIBRARY_PATH, or set acl.library to the real one");
+    }
+    if (code == WEIR__ACL_ALREADY_INITIALISED) weir__acl_forget_text(session);
+    weir_status_t status =
+        code == WEIR__ACL_ALREADY_INITIALISED ? WEIR_OK : weir__acl_check(session, NULL, "aclInit", code);
+    if (status != WEIR_OK) return status;
+
+    status = WEIR__ACL(session, aclrtGetDeviceCount, out);
+    if (status == WEIR_OK && *out > 0) return WEIR_OK;
+    if (status == WEIR_OK) weir__cause_set(0, "aclrtGetDeviceCount gave 0");
+    weir__cause_prefix("no NPU is visible");
+    weir__cause_append(": check npu-smi info, ASCEND_RT_VISIBLE_DEVICES and the rights to /dev/davinci*");
+    return WEIR_ERROR_UNAVAILABLE;
+}
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+/* A2 and later. An Ascend910B without a digit after it is of the first generation. */
+static bool can_abort(const char *chip) {
+    if (starts_with(chip, "Ascend910B")) return chip[strlen("Ascend910B")] != '\0';
+    return starts_with(chip, "Ascend910_9") || starts_with(chip, "Ascend950");
+}
+
+static void learn_chip(weir__acl_session_t *session) {
+    weir__acl_api_t *api = &session->api;
+    const char *chip = api->aclrtGetSocName();
+    weir__text_copy(session->chip, sizeof session->chip, chip != NULL ? chip : "Ascend NPU");
+    session->has_few_events = chip == NULL || starts_with(chip, "Ascend310P");
+    if (!can_abort(session->chip)) {
+        api->aclrtStreamAbort = NULL;
+        api->aclrtDeviceTaskAbort = NULL;
+    }
+    int mode = WEIR__ACL_RUNS_ON_DEVICE;
+    session->pads_pinned_memory = api->aclrtGetRunMode(&mode) != 0 || mode == WEIR__ACL_RUNS_ON_DEVICE;
+}
+
+static void read_version(const weir__acl_api_t *api, char *out, size_t size) {
+    char package[] = "runtime";
+    char release[WEIR__ACL_VERSION_SIZE] = "";
+    int32_t parts[3] = {0};
+    if (api->aclsysGetVersionStr != NULL && api->aclsysGetVersionStr(package, release) == 0) {
+        weir__text_append(out, size, "CANN %.*s", (int)sizeof release, release);
+    } else if (api->aclrtGetVersion != NULL && api->aclrtGetVersion(&parts[0], &parts[1], &parts[2]) == 0) {
+        weir__text_append(out, size, "ACL API %d.%d.%d", parts[0], parts[1], parts[2]);
+    } else {
+        weir__text_copy(out, size, "unknown");
+    }
+}
+
+static weir_status_t start(weir__acl_session_t *session) {
+    uint32_t count = 0;
+    weir_status_t status = weir__acl_check_stream_options(session, 0, session->host->options);
+    if (status == WEIR_OK) status = load(session->host, &session->api);
+    if (status == WEIR_OK) status = count_devices(session, &count);
+    if (status != WEIR_OK) return status;
+    session->device_count = (int)weir__min(count, WEIR__ACL_MOST_DEVICES);
+    for (int device = 0; device < session->device_count; device++) session->devices[device].session = session;
+    learn_chip(session);
+    return weir__monitor_init(&session->monitor);
+}
+
+static weir_status_t open_acl(const weir_backend_host_t *host, weir_backend_t *table, weir_backend_instance_t *out) {
+    weir__acl_session_t *session = calloc(1, sizeof *session);
+    if (session == NULL) return WEIR__NO_MEMORY("the backend");
+    session->host = host;
+    weir_status_t status = start(session);
+    if (status != WEIR_OK) {
+        free(session);
+        return status;
+    }
+    if (session->api.aclrtStreamAbort == NULL) table->stream_abort = NULL;
+    if (session->api.aclrtDeviceTaskAbort == NULL) table->device_abort = NULL;
+    if (session->api.aclrtSynchronizeEventWithTimeout == NULL) table->event_wait_for = NULL;
+    read_version(&session->api, out->version, sizeof out->version);
+    weir__acl_forget_text(session);
+    out->self = session;
+    out->device_count = session->device_count;
+    return WEIR_OK;
+}
+
+static void close_acl(void *self) {
+    weir__acl_session_t *session = self;
+    weir__acl_report_threads_stop(session);
+    for (weir__acl_device_t *device = session->devices; device < session->devices + session->device_count; device++) {
+        weir__acl_tickets_void(device, NULL);
+        free(atomic_load(&device->damage));
+    }
+    weir__monitor_destroy(&session->monitor);
+    free(session);
+}
+
+static weir_status_t device_describe(void *self, int device, weir_backend_device_t *out) {
+    (void)device;
+    const weir__acl_session_t *session = self;
+    weir__text_copy(out->name, sizeof out->name, session->chip);
+    out->capabilities = WEIR_CAP_TIMING | WEIR_CAP_ASYNC_COPY | WEIR_CAP_ASYNC_HOST_FN | WEIR_CAP_ABORT;
+    out->quirks = session->api.aclrtCreateEventExWithFlag == NULL ? WEIR_BACKEND_EVENTS_SINGLE_USE : 0;
+    out->max_events = session->has_few_events ? FEW_EVENTS : MANY_EVENTS;
+    out->copy_alignment = WEIR__ACL_ALIGNMENT;
+    return WEIR_OK;
+}
+
+static weir_status_t translate(void *self, int device, const weir_backend_stream_t *stream, int code) {
+    (void)device;
+    return weir__acl_check(self, stream, "ACL", code);
+}
+
+const weir_backend_t *weir__acl_entry(const weir_backend_host_t *host) {
+    (void)host;
+    static const char *const keys[] = {"library", NULL};
+    static const char *const stream_keys[] = {"failure_mode", NULL};
+    static const weir_backend_t table = {
+        .struct_size = sizeof table,
+        .name = "acl",
+        .keys = keys,
+        .stream_keys = stream_keys,
+        .open = open_acl,
+        .close = close_acl,
+        .device_describe = device_describe,
+        .device_bind = weir__acl_device_bind,
+        .device_restore = weir__acl_device_restore,
+        .translate = translate,
+        .stream_create = weir__acl_stream_create,
+        .stream_destroy = weir__acl_stream_destroy,
+        .stream_synchronize = weir__acl_stream_synchronize,
+        .stream_wait_event = weir__acl_stream_wait_event,
+        .event_create = weir__acl_event_create,
+        .event_destroy = weir__acl_event_destroy,
+        .event_record = weir__acl_event_record,
+        .event_synchronize = weir__acl_event_synchronize,
+        .memory_alloc = weir__acl_memory_alloc,
+        .memory_free = weir__acl_memory_free,
+        .copy = weir__acl_copy,
+        .stream_query = weir__acl_stream_query,
+        .event_query = weir__acl_event_query,
+        .stream_wait_for = weir__acl_stream_wait_for,
+        .event_wait_for = weir__acl_event_wait_for,
+        .stream_launch = weir__acl_stream_launch,
+        .stream_copy = weir__acl_stream_copy,
+        .stream_fill = weir__acl_stream_fill,
+        .event_elapsed = weir__acl_event_elapsed,
+        .stream_abort = weir__acl_stream_abort,
+        .device_abort = weir__acl_device_abort,
+        .device_repair = weir__acl_device_repair,
+        .device_current = weir__acl_device_current,
+        .memory_info = weir__acl_memory_info,
+        .check_stream_options = weir__acl_check_stream_options,
+    };
+    return &table;
+}

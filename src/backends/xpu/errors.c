@@ -1,0 +1,138 @@
+#include "backends/xpu/errors.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/waiting.h"
+
+/* The driver's waits give up after 20 s. One that does so at once, again and again, tells of a task that timed out. */
+#define REAL_WAIT WEIR_MS(1000)
+enum { MOST_INSTANT_TIMEOUTS = 3 };
+
+enum { CUDA_OUT_OF_MEMORY = 2, OUT_OF_DEVICE_MEMORY = 705, FIRST_SHARED_CODE = 700, FIRST_DRIVER_CODE = 800 };
+
+#define ONE(code) code, code
+
+static const weir__vendor_code_t codes[] = {
+    {ONE(ENOMEM), WEIR_ERROR_OUT_OF_MEMORY, "out of host memory"},
+    {ONE(EINVAL), WEIR_ERROR_INVALID_ARGUMENT, "a bad argument, or the card is an SR-IOV physical function"},
+    {ENFILE, EMFILE, WEIR_ERROR_EXHAUSTED, "out of file descriptors"},
+    {ONE(701), WEIR_ERROR_INVALID_ARGUMENT, "no such device"},
+    {ONE(702), WEIR_ERROR_BACKEND, "the runtime is not set up, perhaps because its libraries come from two releases"},
+    {ONE(703), WEIR_ERROR_UNAVAILABLE, "no device"},
+    {ONE(704), WEIR_ERROR_BACKEND, "the library and the driver do not match"},
+    {ONE(705), WEIR_ERROR_OUT_OF_MEMORY, "no piece of device memory is large enough"},
+    {ONE(706), WEIR_ERROR_OUT_OF_MEMORY, "out of host memory"},
+    {ONE(707), WEIR_ERROR_INVALID_ARGUMENT, "a bad argument"},
+    {ONE(708), WEIR_ERROR_BACKEND, "the kernel was not found"},
+    {709, 710, WEIR_ERROR_BACKEND, "a library that it needs could not be loaded"},
+    {ONE(711), WEIR_ERROR_BACKEND, "the vendor's simulator failed"},
+    {ONE(712), WEIR_ERROR_UNSUPPORTED, "not supported"},
+    {ONE(713), WEIR_ERROR_DEVICE_LOST, "an earlier error left the device unusable"},
+    {ONE(714), WEIR_ERROR_STREAM_FAULT, "a kernel faulted"},
+    {ONE(715), WEIR_ERROR_STREAM_FAULT, "a task ran too long"},
+    {ONE(716), WEIR_ERROR_EXHAUSTED, "a resource is in use"},
+    {ONE(717), WEIR_ERROR_INVALID_ARGUMENT, "the stream has been destroyed"},
+    {ONE(718), WEIR_ERROR_DEVICE_LOST, "an uncorrectable memory error"},
+    {ONE(719), WEIR_ERROR_DEVICE_LOST, "the device is too hot"},
+    {ONE(720), WEIR_ERROR_DEVICE_LOST, "a kernel's fault has spread to the device through an event behind it"},
+    {ONE(800), WEIR_ERROR_BACKEND, "an internal error"},
+    {ONE(801), WEIR_ERROR_BACKEND, "the device is being reset"},
+    {ONE(802), WEIR_ERROR_DEVICE_LOST, "a hardware unit failed"},
+    {803, 804, WEIR_ERROR_UNAVAILABLE, "the device could not be set up"},
+    {ONE(805), WEIR_ERROR_BACKEND, "the device is being reset"},
+    {ONE(806), WEIR_ERROR_BACKEND, "too many devices"},
+    {ONE(807), WEIR_ERROR_UNSUPPORTED, "the driver does not know this request"},
+    {ONE(808), WEIR_ERROR_DEVICE_LOST, "a copy stalled, and the host may need a reboot"},
+    {ONE(809), WEIR_ERROR_BACKEND, "a copy failed, perhaps at a bad address"},
+    {810, 811, WEIR_ERROR_UNAVAILABLE, "the firmware has not started, or is too old"},
+    {ONE(812), WEIR_ERROR_DEVICE_LOST, "a bus error"},
+    {ONE(813), WEIR_ERROR_INVALID_ARGUMENT, "a bad host address"},
+    {ONE(814), WEIR_ERROR_BACKEND, "the call was interrupted"},
+};
+
+static int magnitude_of(int code) {
+    return code == INT_MIN ? INT_MAX : abs(code);
+}
+
+/* XRE 5 mixes in CUDA's codes, which use the same numbers. Few are known to keep their native meaning. */
+static weir__vendor_code_t look_up(const weir__xpu_session_t *session, int code) {
+    int magnitude = magnitude_of(code);
+    if (weir__xpu_is_xre5(session) && magnitude == CUDA_OUT_OF_MEMORY) magnitude = OUT_OF_DEVICE_MEMORY;
+    if (weir__xpu_is_xre5(session) && magnitude != OUT_OF_DEVICE_MEMORY) {
+        return (weir__vendor_code_t){.status = WEIR_ERROR_BACKEND, .meaning = "an error, of XRE's or of CUDA's"};
+    }
+    return *weir__vendor_code_find(codes, WEIR__COUNT(codes), magnitude);
+}
+
+static weir_status_t report(const weir__xpu_session_t *session, const char *call, int code, weir__vendor_code_t row) {
+    return session->host->fail(row.status, code, "%s: %s", call, row.meaning);
+}
+
+weir_status_t weir__xpu_check(const weir__xpu_session_t *session, const char *call, int code) {
+    return code == 0 ? WEIR_OK : report(session, call, code, look_up(session, code));
+}
+
+static weir__vendor_code_t spread_fault(void) {
+    return *weir__vendor_code_find(codes, WEIR__COUNT(codes), WEIR__XPU_FAULT_SPREAD);
+}
+
+/* The code at the stream limit is not documented, so any shortage counts. */
+weir_status_t weir__xpu_check_creation(const weir__xpu_session_t *session, const char *call, int code) {
+    if (code == 0) return WEIR_OK;
+    weir__vendor_code_t row = weir__xpu_code_is(code, WEIR__XPU_FAULT_SPREAD) ? spread_fault() : look_up(session, code);
+    if (row.status == WEIR_ERROR_OUT_OF_MEMORY || weir__xpu_code_is(code, WEIR__XPU_BUSY) ||
+        weir__xpu_code_is(code, EMFILE)) {
+        row.status = WEIR_ERROR_EXHAUSTED;
+    }
+    return report(session, call, code, row);
+}
+
+/* The stream that faulted goes on giving its own code, so ask whether a new one can still be made. */
+static int check_for_spread(const weir__xpu_session_t *session) {
+    void *stream = NULL;
+    int code = session->api.xpu_stream_create(&stream);
+    if (code == 0) (void)session->api.xpu_stream_destroy(stream);
+    return weir__xpu_code_is(code, WEIR__XPU_FAULT_SPREAD) ? code : 0;
+}
+
+weir_status_t weir__xpu_check_outcome(const weir__xpu_session_t *session, const char *call, int code) {
+    if (code == 0) return WEIR_OK;
+    weir__vendor_code_t row = look_up(session, code);
+    if (row.status == WEIR_ERROR_INVALID_ARGUMENT || row.status == WEIR_ERROR_DEVICE_LOST) {
+        return report(session, call, code, row);
+    }
+    int spread = check_for_spread(session);
+    if (spread != 0) return session->host->fail(WEIR_ERROR_DEVICE_LOST, code, "%s: %s", call, spread_fault().meaning);
+    row.status = WEIR_ERROR_STREAM_FAULT;
+    if (weir__xpu_is_xre5(session)) row.meaning = "the work failed";
+    return report(session, call, code, row);
+}
+
+weir_status_t weir__xpu_await(const weir__xpu_session_t *session, const char *call, int (*wait)(void *), void *handle) {
+    for (int instant = 0;;) {
+        uint64_t start = uv_hrtime();
+        int code = wait(handle);
+        if (weir__xpu_code_is(code, WEIR__XPU_INTERRUPTED) || code == -EINTR) continue;
+        instant = uv_hrtime() - start < REAL_WAIT ? instant + 1 : 0;
+        if (!weir__xpu_code_is(code, WEIR__XPU_TIMEOUT) || instant == MOST_INSTANT_TIMEOUTS) {
+            return weir__xpu_check_outcome(session, call, code);
+        }
+    }
+}
+
+static bool may_be_a_fault(const weir__xpu_session_t *session, int code) {
+    int magnitude = magnitude_of(code);
+    if (!weir__xpu_is_xre5(session)) {
+        return magnitude == WEIR__XPU_NOT_SUPPORTED || look_up(session, code).status == WEIR_ERROR_STREAM_FAULT;
+    }
+    return magnitude >= FIRST_SHARED_CODE && magnitude < FIRST_DRIVER_CODE && magnitude != OUT_OF_DEVICE_MEMORY;
+}
+
+weir_status_t weir__xpu_check_submission(const weir__xpu_session_t *session, void *stream, const char *call, int code) {
+    if (!may_be_a_fault(session, code)) return weir__xpu_check(session, call, code);
+    weir_status_t health = weir__xpu_await(session, "xpu_wait", session->api.xpu_wait, stream);
+    return weir__is_fault(health) ? health : weir__xpu_check(session, call, code);
+}

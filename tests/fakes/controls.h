@@ -1,0 +1,40 @@
+/* How a test steers a fake vendor library. Each exports one such table, as `fake_controls`.
+ * A fake that is misused says how on stderr, and aborts the process. */
+#ifndef WEIR_TESTS_FAKE_CONTROLS_H
+#define WEIR_TESTS_FAKE_CONTROLS_H
+
+#include <weir/sim.h>
+
+enum { FAKE_GATES = 4096 };
+
+/* Zero is the default throughout. */
+typedef struct {
+    bool no_devices; /* there are two otherwise */
+    uint64_t max_streams;
+    const char *chip;
+    bool is_board;       /* ACL runs on the device, and misaligns pinned memory */
+    int foreign_events;  /* hardware events that the host program holds */
+    const char *failing; /* a function that does nothing but give `code`, once it has been called `passes` times */
+    int code;
+    int passes;
+} fake_settings_t;
+
+typedef struct {
+    /* The vendor's kernel launch, on the bound device. What `fn` returns is the vendor's code for its fault. */
+    int (*launch)(void *stream, int (*fn)(void *arg), void *arg);
+
+    /* Launches a kernel that runs until the gate is opened, and that an abort can stop. */
+    int (*gate)(void *stream, size_t number);
+    void (*open)(size_t number);
+
+    void (*set)(const fake_settings_t *settings);
+    void (*stats)(int device, weir_sim_stats_t *out);
+    uint64_t (*calls)(const char *function);
+
+    /* Mends the devices, and zeroes the counts and settings. */
+    void (*reset)(void);
+
+    int kernel_fault; /* the code of an ordinary one */
+} fake_controls_t;
+
+#endif

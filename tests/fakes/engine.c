@@ -1,0 +1,377 @@
+/* The lock, streams, events and the controls. */
+#include "engine.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { LIVE_STREAM = 0x57EA, LIVE_EVENT = 0xE7E7, MOST_FUNCTIONS = 128 };
+
+typedef struct report {
+    struct report *next;
+    fake_command_t command;
+    int device;
+    bool done;
+    int references; /* of its stream and of its thread */
+} report_t;
+
+fake_settings_t fake_settings;
+fake_device_t fake_devices[FAKE_DEVICES];
+fake_stream_t *fake_streams;
+
+static uv_mutex_t lock;
+static uv_cond_t changed;
+static fake_stream_t *dead_streams;
+static fake_event_t *events;
+static report_t *reports;
+static bool gates_open[FAKE_GATES];
+static struct {
+    const char *function;
+    uint64_t count;
+} calls[MOST_FUNCTIONS];
+static _Thread_local bool in_callback;
+
+_Noreturn void fake_misuse(const char *condition, const char *function) {
+    (void)fprintf(stderr, "the fake driver was misused: %s needs %s\n", function, condition);
+    abort();
+}
+
+static void *zeroed(size_t size) {
+    void *memory = calloc(1, size);
+    FAKE_REQUIRE(memory != NULL);
+    return memory;
+}
+
+__attribute__((constructor)) static void init(void) {
+    FAKE_REQUIRE(uv_mutex_init(&lock) == 0 && uv_cond_init(&changed) == 0);
+}
+
+static uint64_t *count_of(const char *function) {
+    size_t i = 0;
+    while (calls[i].function != NULL && strcmp(calls[i].function, function) != 0) i++;
+    calls[i].function = calls[i].function != NULL ? calls[i].function : function;
+    return &calls[i].count;
+}
+
+int fake_enter(const char *function) {
+    if (in_callback) fake_misuse("to be called outside a callback", function);
+    uv_mutex_lock(&lock);
+    ++*count_of(function);
+    if (fake_settings.failing == NULL || strcmp(fake_settings.failing, function) != 0) return 0;
+    if (fake_settings.passes == 0) return fake_settings.code;
+    fake_settings.passes--;
+    return 0;
+}
+
+void fake_leave(const int *entered) {
+    (void)entered;
+    uv_mutex_unlock(&lock);
+}
+
+bool fake_wait(uint64_t deadline) {
+    uint64_t now = uv_hrtime();
+    if (now >= deadline) return false;
+    (void)uv_cond_timedwait(&changed, &lock, deadline - now < WEIR_MS(60000) ? deadline - now : WEIR_MS(60000));
+    return true;
+}
+
+fake_device_t *fake_device(void) {
+    fake_device_t *device = &fake_devices[fake_bound_device()];
+    device->stats.backend_calls++;
+    return device;
+}
+
+static void start_thread(void (*run)(void *arg), void *arg) {
+    uv_thread_t thread;
+    FAKE_REQUIRE(uv_thread_create(&thread, run, arg) == 0);
+    (void)pthread_setname_np(thread, "fake-driver");
+    (void)pthread_detach(thread);
+}
+
+/* ---- Callbacks ---- */
+
+static void release_report(report_t *report) {
+    if (--report->references == 0) free(report);
+}
+
+static report_t *take_report(uint64_t thread, int device) {
+    report_t **link = &reports;
+    while (*link != NULL && ((*link)->command.thread != thread || (*link)->device != device)) link = &(*link)->next;
+    report_t *report = *link;
+    if (report != NULL) *link = report->next;
+    return report;
+}
+
+static bool run_report(uint64_t thread, int device, uint64_t deadline) {
+    report_t *report = NULL;
+    while ((report = take_report(thread, device)) == NULL) {
+        if (!fake_wait(deadline)) return false;
+    }
+    uv_mutex_unlock(&lock);
+    in_callback = true;
+    report->command.callback(report->command.arg);
+    in_callback = false;
+    uv_mutex_lock(&lock);
+    report->done = true;
+    release_report(report);
+    uv_cond_broadcast(&changed);
+    return true;
+}
+
+bool fake_run_callback(uint64_t thread, uint64_t deadline) {
+    return run_report(thread, fake_bound_device(), deadline);
+}
+
+/* One thread runs all of a device's callbacks, so a slow one delays the others. */
+static void run_callbacks(void *device) {
+    uv_mutex_lock(&lock);
+    while (run_report(0, (int)((fake_device_t *)device - fake_devices), WEIR_FOREVER)) {
+    }
+}
+
+static void await_callback(const fake_stream_t *stream, const fake_command_t *command) {
+    fake_device_t *device = &fake_devices[stream->device];
+    if (command->thread == 0 && !device->has_callback_thread) start_thread(run_callbacks, device);
+    device->has_callback_thread = device->has_callback_thread || command->thread == 0;
+    report_t *report = zeroed(sizeof *report);
+    *report = (report_t){.command = *command, .device = stream->device, .references = 2};
+    report_t **link = &reports;
+    while (*link != NULL) link = &(*link)->next;
+    *link = report;
+    uv_cond_broadcast(&changed);
+    while (!report->done && !command->dropped) (void)fake_wait(WEIR_FOREVER);
+    release_report(report);
+}
+
+/* ---- Streams ---- */
+
+static void release_marker(fake_marker_t *marker) {
+    if (marker != NULL && --marker->references == 0) free(marker);
+}
+
+static int run_kernel(fake_stream_t *stream, const fake_command_t *command) {
+    stream->in_kernel = true;
+    uv_mutex_unlock(&lock);
+    int code = command->kernel(command->arg);
+    uv_mutex_lock(&lock);
+    stream->in_kernel = false;
+    return command->dropped ? 0 : code;
+}
+
+static bool is_held(const fake_command_t *command) {
+    if (command->kind == FAKE_GATE) return !gates_open[command->gate];
+    return command->kind == FAKE_WAIT && !command->marker->fired && command->marker->error == 0;
+}
+
+static int execute(fake_stream_t *stream, const fake_command_t *command) {
+    while (!command->dropped && is_held(command)) (void)fake_wait(WEIR_FOREVER);
+    if (command->dropped) return 0;
+    if (command->kind == FAKE_KERNEL) return run_kernel(stream, command);
+    if (command->kind == FAKE_COPY) fake_copy(command->dst, command->src, command->size);
+    if (command->kind == FAKE_FILL) memset(command->dst, command->value, command->size);
+    if (command->kind == FAKE_CALLBACK) await_callback(stream, command);
+    if (command->kind == FAKE_RECORD) {
+        command->marker->fired = true;
+        command->marker->time = uv_hrtime();
+    }
+    return 0;
+}
+
+static void run_stream(void *arg) {
+    fake_stream_t *stream = arg;
+    uv_mutex_lock(&lock);
+    while (stream->magic == LIVE_STREAM) {
+        fake_command_t *command = stream->head;
+        if (command == NULL || (stream->halted && !command->dropped)) {
+            uv_cond_wait(&stream->work, &lock);
+            continue;
+        }
+        int code = execute(stream, command);
+        stream->head = command->next;
+        stream->ended++;
+        if (command->marker != NULL && !command->dropped) command->marker->commands--;
+        release_marker(command->marker);
+        free(command);
+        if (code != 0) fake_on_fault(stream, code);
+        uv_cond_broadcast(&changed);
+    }
+    uv_mutex_unlock(&lock);
+}
+
+static fake_stream_t *start_stream(void) {
+    fake_stream_t *stream = zeroed(sizeof *stream);
+    *stream = (fake_stream_t){.next = fake_streams, .magic = LIVE_STREAM, .device = fake_bound_device()};
+    FAKE_REQUIRE(uv_cond_init(&stream->work) == 0);
+    start_thread(run_stream, stream);
+    return fake_streams = stream;
+}
+
+fake_stream_t *fake_stream(void *handle) {
+    fake_device_t *device = fake_device();
+    if (handle == NULL && device->default_stream == NULL) device->default_stream = start_stream();
+    fake_stream_t *stream = handle != NULL ? handle : device->default_stream;
+    FAKE_REQUIRE(stream->magic == LIVE_STREAM);
+    FAKE_REQUIRE(stream->device == fake_bound_device());
+    return stream;
+}
+
+fake_stream_t *fake_stream_create(uint64_t limit) {
+    fake_device_t *device = fake_device();
+    if (device->stats.live_streams >= (fake_settings.max_streams > 0 ? fake_settings.max_streams : limit)) return NULL;
+    device->stats.live_streams++;
+    return start_stream();
+}
+
+void fake_stream_destroy(fake_stream_t *stream) {
+    FAKE_REQUIRE(stream != fake_devices[stream->device].default_stream);
+    FAKE_REQUIRE(stream->head == NULL);
+    fake_stream_t **link = &fake_streams;
+    while (*link != stream) link = &(*link)->next;
+    *link = stream->next;
+    stream->next = dead_streams;
+    dead_streams = stream;
+    stream->magic = 0;
+    fake_devices[stream->device].stats.live_streams--;
+    uv_cond_signal(&stream->work);
+}
+
+int fake_enqueue(fake_stream_t *stream, fake_command_t command) {
+    int code = fake_refusal(stream);
+    if (code != 0) return code;
+    fake_command_t *queued = zeroed(sizeof *queued);
+    *queued = command;
+    if (command.marker != NULL) {
+        command.marker->references++;
+        command.marker->commands++;
+    }
+    *(stream->head != NULL ? &stream->tail->next : &stream->head) = queued;
+    stream->tail = queued;
+    stream->queued++;
+    uv_cond_signal(&stream->work);
+    return 0;
+}
+
+void fake_drop(fake_stream_t *stream, int error) {
+    for (fake_command_t *command = stream->head; command != NULL; command = command->next) {
+        if (command->dropped) continue;
+        command->dropped = true;
+        if (command->marker != NULL) command->marker->commands--;
+        if (command->kind == FAKE_RECORD) command->marker->error = error;
+    }
+    stream->halted = false;
+    uv_cond_signal(&stream->work);
+    uv_cond_broadcast(&changed);
+}
+
+void fake_await_drop(fake_stream_t *stream) {
+    while (stream->head != NULL && stream->head->dropped && !stream->in_kernel) (void)fake_wait(WEIR_FOREVER);
+}
+
+/* ---- Events ---- */
+
+fake_event_t *fake_event(void *handle) {
+    fake_event_t *event = handle;
+    (void)fake_device();
+    FAKE_REQUIRE(event != NULL && event->magic == LIVE_EVENT);
+    return event;
+}
+
+fake_event_t *fake_event_create(unsigned flags) {
+    weir_sim_stats_t *stats = &fake_device()->stats;
+    if (++stats->live_events > stats->peak_events) stats->peak_events = stats->live_events;
+    fake_event_t *event = zeroed(sizeof *event);
+    *event = (fake_event_t){.next = events, .magic = LIVE_EVENT, .device = fake_bound_device(), .flags = flags};
+    return events = event;
+}
+
+static void forget_marker(fake_event_t *event) {
+    FAKE_REQUIRE(event->device == fake_bound_device());
+    FAKE_REQUIRE(event->marker == NULL || event->marker->commands == 0);
+    release_marker(event->marker);
+    event->marker = NULL;
+}
+
+void fake_event_destroy(fake_event_t *event) {
+    forget_marker(event);
+    event->magic = 0;
+    fake_devices[event->device].stats.live_events--;
+}
+
+int fake_record(fake_stream_t *stream, fake_event_t *event) {
+    int code = fake_refusal(stream);
+    if (code != 0) return code;
+    forget_marker(event);
+    event->marker = zeroed(sizeof *event->marker);
+    event->marker->references = 1;
+    return fake_enqueue(stream, (fake_command_t){FAKE_RECORD, .marker = event->marker});
+}
+
+int fake_wait_event(fake_stream_t *stream, const fake_event_t *event) {
+    FAKE_REQUIRE(event->marker != NULL);
+    return fake_enqueue(stream, (fake_command_t){FAKE_WAIT, .marker = event->marker});
+}
+
+int fake_pending_records(int device) {
+    int count = 0;
+    for (const fake_stream_t *stream = fake_streams; stream != NULL; stream = stream->next) {
+        for (const fake_command_t *command = stream->head; command != NULL; command = command->next) {
+            if (stream->device == device && command->kind == FAKE_RECORD && !command->dropped) count++;
+        }
+    }
+    return count;
+}
+
+/* ---- Controls ---- */
+
+int fake_launch(void *stream, int (*fn)(void *arg), void *arg) {
+    FAKE_ENTER();
+    return fake_enqueue(fake_stream(stream), (fake_command_t){FAKE_KERNEL, .kernel = fn, .arg = arg});
+}
+
+int fake_gate(void *stream, size_t number) {
+    FAKE_ENTER();
+    gates_open[number] = false;
+    return fake_enqueue(fake_stream(stream), (fake_command_t){FAKE_GATE, .gate = number});
+}
+
+void fake_open(size_t number) {
+    uv_mutex_lock(&lock);
+    gates_open[number] = true;
+    uv_cond_broadcast(&changed);
+    uv_mutex_unlock(&lock);
+}
+
+void fake_set(const fake_settings_t *settings) {
+    uv_mutex_lock(&lock);
+    fake_settings = *settings;
+    uv_mutex_unlock(&lock);
+}
+
+void fake_stats(int device, weir_sim_stats_t *out) {
+    uv_mutex_lock(&lock);
+    *out = fake_devices[device].stats;
+    uv_mutex_unlock(&lock);
+}
+
+uint64_t fake_calls(const char *function) {
+    uv_mutex_lock(&lock);
+    uint64_t count = *count_of(function);
+    uv_mutex_unlock(&lock);
+    return count;
+}
+
+void fake_reset(void) {
+    uv_mutex_lock(&lock);
+    fake_settings = (fake_settings_t){0};
+    memset(calls, 0, sizeof calls);
+    for (fake_device_t *device = fake_devices; device < fake_devices + FAKE_DEVICES; device++) {
+        device->error = device->state = 0;
+        device->stats.peak_events = device->stats.backend_calls = 0;
+        if (device->default_stream == NULL) continue;
+        device->default_stream->error = 0;
+        fake_drop(device->default_stream, 0);
+        fake_await_drop(device->default_stream);
+    }
+    uv_mutex_unlock(&lock);
+}

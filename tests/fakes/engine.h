@@ -1,0 +1,162 @@
+/* The device behind every fake vendor library: a thread for each stream, under one lock.
+ * It shares no code with Weir's simulator, so that the two do not share a mistake. All of it needs the lock. */
+#ifndef WEIR_TESTS_FAKE_ENGINE_H
+#define WEIR_TESTS_FAKE_ENGINE_H
+
+#include <uv.h>
+
+#include "controls.h"
+
+enum { FAKE_DEVICES = 2 };
+
+/* One record of an event. */
+typedef struct {
+    int references;
+    int commands; /* the record and the waits that are still queued */
+    bool fired;
+    int error; /* it was dropped, and will never fire */
+    uint64_t time;
+} fake_marker_t;
+
+typedef enum { FAKE_KERNEL, FAKE_GATE, FAKE_COPY, FAKE_FILL, FAKE_RECORD, FAKE_WAIT, FAKE_CALLBACK } fake_kind_t;
+
+typedef struct fake_command {
+    fake_kind_t kind;
+    struct fake_command *next;
+    bool dropped;
+    int (*kernel)(void *arg);
+    void (*callback)(void *arg);
+    void *arg;
+    uint64_t thread; /* that must take the callback; 0 for the device's own */
+    size_t gate;
+    void *dst;
+    const void *src;
+    size_t size;
+    int value;
+    fake_marker_t *marker;
+} fake_command_t;
+
+/* Streams and events are never freed, so that any use of a dead one is caught. */
+typedef struct fake_stream {
+    struct fake_stream *next;
+    uint64_t magic;
+    int device;
+    uv_cond_t work;
+    fake_command_t *head;
+    fake_command_t *tail;
+    uint64_t queued; /* commands so far */
+    uint64_t ended;
+    bool in_kernel;
+    bool halted; /* it keeps its commands, and runs none */
+    int error;
+    int mode; /* these three are the library's */
+    uint64_t subscriber;
+    bool has_host_functions;
+} fake_stream_t;
+
+typedef struct fake_event {
+    struct fake_event *next;
+    uint64_t magic;
+    int device;
+    unsigned flags;
+    fake_marker_t *marker; /* the latest, or NULL */
+} fake_event_t;
+
+typedef struct {
+    weir_sim_stats_t stats;
+    fake_stream_t *default_stream;
+    bool has_callback_thread;
+    int error;
+    int state; /* the library's */
+} fake_device_t;
+
+extern fake_settings_t fake_settings;
+extern fake_device_t fake_devices[FAKE_DEVICES];
+extern fake_stream_t *fake_streams;
+
+/* ---- What each library defines ---- */
+
+/* The device bound to this thread. It is a misuse if there is none. */
+int fake_bound_device(void);
+
+/* 0 if the stream takes work, else the code to refuse it with. */
+int fake_refusal(const fake_stream_t *stream);
+
+/* A kernel of the stream has failed, and has been taken off it. */
+void fake_on_fault(fake_stream_t *stream, int code);
+
+/* ---- What the engine gives ---- */
+
+_Noreturn void fake_misuse(const char *condition, const char *function);
+#define FAKE_REQUIRE(condition) ((condition) ? (void)0 : fake_misuse(#condition, __func__))
+
+/* Begins a vendor function: takes the lock until it returns, counts it, and fails it if the test has asked for that. */
+int fake_enter(const char *function);
+void fake_leave(const int *entered);
+#define FAKE_ENTER()                                                                                                   \
+    __attribute__((cleanup(fake_leave))) const int injected = fake_enter(__func__);                                    \
+    if (injected != 0) return injected
+
+/* Defines an exported function. */
+#define FAKE_API(name, ...)                                                                                            \
+    WEIR_API int name(__VA_ARGS__);                                                                                    \
+    int name(__VA_ARGS__)
+
+/* Lets go of the lock until something changes. False once the deadline has passed. */
+bool fake_wait(uint64_t deadline);
+
+/* The bound device, with the call counted against it. */
+fake_device_t *fake_device(void);
+
+/* A live stream of the bound device; NULL is its default stream. */
+fake_stream_t *fake_stream(void *handle);
+fake_stream_t *fake_stream_create(uint64_t limit); /* NULL at the limit */
+void fake_stream_destroy(fake_stream_t *stream);
+
+/* Gives the stream's refusal, if any. */
+int fake_enqueue(fake_stream_t *stream, fake_command_t command);
+
+/* Drops the stream's commands; its records get `error`, and with 0 never end. A callback that has been handed to its
+ * thread is still run, however late. */
+void fake_drop(fake_stream_t *stream, int error);
+
+/* Waits until what was dropped is gone, apart from a kernel of the test's that is still running. */
+void fake_await_drop(fake_stream_t *stream);
+
+/* Runs one callback that is meant for this thread, or gives false at the deadline. */
+bool fake_run_callback(uint64_t thread, uint64_t deadline);
+
+/* A live event of any device. */
+fake_event_t *fake_event(void *handle);
+fake_event_t *fake_event_create(unsigned flags);
+void fake_event_destroy(fake_event_t *event);
+int fake_record(fake_stream_t *stream, fake_event_t *event);
+int fake_wait_event(fake_stream_t *stream, const fake_event_t *event);
+int fake_pending_records(int device);
+
+typedef enum { FAKE_PAGEABLE, FAKE_PINNED, FAKE_ON_DEVICE } fake_place_t;
+
+#define FAKE_MEMORY ((size_t)4 << 30)
+
+void *fake_allocate(fake_place_t place, size_t size, size_t misalignment); /* NULL if there is no room */
+void fake_free(fake_place_t place, void *pointer);
+
+/* Where a range is. It must not overrun a block, or be on a device that is not bound. */
+fake_place_t fake_locate(const void *address, size_t size);
+
+/* Of more than 64 MiB it copies only the first and last page, so that tests of huge copies stay small. */
+void fake_copy(void *dst, const void *src, size_t size);
+
+/* The controls, without the library's own `kernel_fault`. */
+int fake_launch(void *stream, int (*fn)(void *arg), void *arg);
+int fake_gate(void *stream, size_t number);
+void fake_open(size_t number);
+void fake_set(const fake_settings_t *settings);
+void fake_stats(int device, weir_sim_stats_t *out);
+uint64_t fake_calls(const char *function);
+void fake_reset(void);
+#define FAKE_CONTROLS(kernel_fault)                                                                                    \
+    WEIR_API const fake_controls_t fake_controls = {fake_launch, fake_gate,  fake_open,  fake_set,                     \
+                                                    fake_stats,  fake_calls, fake_reset, kernel_fault}
+
+#endif

@@ -1,0 +1,127 @@
+/* What the driver under test can do, and the steering of those that allow it: the simulator and the fakes. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rig.h"
+#include "rig_private.h"
+
+/* WEIR_TEST_UNSTEERED hides a fake's controls, to show what the owner of a real card would see. */
+const fake_controls_t *find_fake(void) {
+    char path[1024];
+    const char *option = strstr(rig.options, ".library=");
+    if (option == NULL || getenv("WEIR_TEST_UNSTEERED") != NULL) return NULL;
+    (void)snprintf(path, sizeof path, "%.*s", (int)strcspn(strchr(option, '=') + 1, ","), strchr(option, '=') + 1);
+    void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
+    return library != NULL ? dlsym(library, "fake_controls") : NULL;
+}
+
+bool has(uint64_t capability) {
+    return (rig.capabilities & capability) == capability;
+}
+
+bool simulator_lacks(const char *feature) {
+    return rig.simulated && (strstr(rig.options, feature) != NULL || strstr(rig.options, "without=all") != NULL);
+}
+
+bool has_safe_events(void) {
+    const char *version = "";
+    ok(weir_runtime_driver_version(rig.runtime, &version));
+    return !simulator_lacks("safe_events") && strncmp(version, "XRE 4", 5) != 0;
+}
+
+void need_that(bool condition, const char *what) {
+    if (condition) return;
+    rig.lacked = what;
+    skip();
+}
+
+void need(uint64_t capabilities) {
+    need_that(has(capabilities), "a capability");
+}
+
+void need_simulator(void) {
+    need_that(rig.simulated, "the simulator");
+}
+
+void need_steering(void) {
+    need_that(rig.steerable, "the simulator or a fake driver");
+}
+
+weir_device_t need_second_device(void) {
+    weir_device_t device = {0};
+    need_that(rig.device_count > 1, "a second device");
+    ok(weir_device_get(rig.runtime, 1, &device));
+    return device;
+}
+
+/* A wrong "no" only skips tests, so this is the one wait that may expire on a slow machine. */
+static bool runs_host_functions_apart(void) {
+    weir_runtime_t runtime;
+    weir_device_t device;
+    ok(try_to_open((weir_config_t){0}, &runtime));
+    latch_t *latch = new_latch();
+    atomic_int runs = 0;
+    ok(weir_device_get(runtime, 0, &device));
+    weir_stream_t streams[] = {acquire_on(device, "held"), acquire_on(device, "free")};
+    ok(weir_stream_launch(streams[0], block_on, latch, NULL));
+    await_arrival(latch);
+    ok(weir_stream_launch(streams[1], bump, &runs, NULL));
+    bool apart = weir_stream_synchronize(streams[1], WEIR_MS(500)) == WEIR_OK;
+    open_latch(latch);
+    ok(weir_runtime_close(runtime, LONG));
+    return apart;
+}
+
+static bool gates_are_independent;
+
+void probe_gates(void) {
+    static bool probed;
+    if (!probed) gates_are_independent = rig.steerable || (has(WEIR_CAP_ASYNC_HOST_FN) && runs_host_functions_apart());
+    probed = true;
+}
+
+void need_independent_gates(void) {
+    need_that(gates_are_independent, "a way to hold one stream apart from the others");
+}
+
+weir_sim_stats_t stats_of(weir_device_t device) {
+    weir_sim_stats_t stats = {.struct_size = sizeof stats};
+    weir_device_info_t info = {.struct_size = sizeof info};
+    ok(rig.fake != NULL ? weir_device_info(device, &info) : weir_sim_stats(device, &stats));
+    if (rig.fake != NULL) rig.fake->stats(info.index, &stats);
+    return stats;
+}
+
+void limit_streams(uint64_t count) {
+    char options[64];
+    (void)snprintf(options, sizeof options, "sim.max_streams=%u", (unsigned)count);
+    need_steering();
+    reopen((weir_config_t){.options = options});
+    if (rig.fake != NULL) rig.fake->set(&(fake_settings_t){.max_streams = count});
+}
+
+int launch_kernel(void *native, weir_host_fn fn, void *arg) {
+    return rig.fake != NULL ? rig.fake->launch(native, fn, arg) : weir_sim_launch(native, fn, arg);
+}
+
+static int give_code(void *code) {
+    return (int)(intptr_t)code;
+}
+
+static int launch_failing_kernel(void *native, void *code) {
+    return rig.fake->launch(native, give_code, code);
+}
+
+void fail_kernel_with(weir_stream_t stream, int code) {
+    void *carried = (void *)(intptr_t)code; /* NOLINT(performance-no-int-to-ptr) */
+    ok(rig.fake != NULL ? weir_stream_submit(stream, launch_failing_kernel, carried, NULL)
+                        : weir_sim_fault(stream, WEIR_ERROR_STREAM_FAULT, code));
+}
+
+int fail_kernel(weir_stream_t stream) {
+    int code = rig.fake != NULL ? rig.fake->kernel_fault : FAULT_CODE;
+    fail_kernel_with(stream, code);
+    return code;
+}

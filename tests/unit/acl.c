@@ -1,0 +1,347 @@
+/* The acl backend's quirks, on a fake CANN. Usage: unit_acl acl.library=PATH */
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rig.h"
+
+enum { AI_CORE_EXCEPTION = 507015, MEMORY_ERROR = 507053, LOST_HEARTBEAT = 507010, NOT_SUPPORTED = 207000 };
+
+static const weir_recover_options_t whole = {sizeof whole, .flags = WEIR_RECOVER_WHOLE_DEVICE};
+static const weir_recover_options_t force = {sizeof force, .flags = WEIR_RECOVER_FORCE};
+
+static bool is_new(void) {
+    return strstr(rig.options, "libacl_rt.so") != NULL;
+}
+
+static void reopen_with(fake_settings_t settings) {
+    rig.fake->set(&settings);
+    reopen((weir_config_t){0});
+}
+
+static weir_recover_options_t in_mode(const char *option) {
+    return (weir_recover_options_t){sizeof(weir_recover_options_t), .options = option};
+}
+
+CASE(a_link_stub_and_no_device_pass_to_the_next_backend_with_advice) {
+    weir_runtime_t runtime;
+    rig.fake->set(&(fake_settings_t){.failing = "aclInit", .code = 100039});
+    expect(WEIR_ERROR_UNAVAILABLE, try_to_open((weir_config_t){0}, &runtime));
+    expect_message("link stub: take its stub or devlib directory off LD_LIBRARY_PATH");
+    rig.fake->set(&(fake_settings_t){.no_devices = true});
+    expect(WEIR_ERROR_UNAVAILABLE, try_to_open((weir_config_t){0}, &runtime));
+    expect_message("aclrtGetDeviceCount gave 0: check npu-smi info");
+    rig.fake->set(&(fake_settings_t){.failing = "aclrtGetDeviceCount", .code = 507899});
+    expect(WEIR_ERROR_UNAVAILABLE, try_to_open((weir_config_t){0}, &runtime));
+    expect_message("507899");
+    rig.fake->set(&(fake_settings_t){.failing = "aclInit", .code = 500000});
+    expect(WEIR_ERROR_BACKEND, try_to_open((weir_config_t){0}, &runtime));
+    expect(WEIR_ERROR_INVALID_ARGUMENT, try_to_open((weir_config_t){.options = "acl.failure_mode=on"}, &runtime));
+    expect_message("not stop or continue");
+}
+
+CASE(opening_activates_nothing_and_a_device_is_set_once) {
+    reopen((weir_config_t){0}); /* ACL is already initialised by now */
+    assert_int_equal(rig.fake->calls("aclrtSetDevice"), 0);
+    weir_device_t second = need_second_device();
+    for (int round = 0; round < 3; round++) {
+        assert_works(acquire("first"));
+        assert_works(acquire_on(second, "second"));
+    }
+    assert_int_equal(rig.fake->calls("aclrtSetDevice"), 2);
+}
+
+CASE(the_chip_decides_whether_work_can_be_aborted) {
+    const char *const chips[] = {"Ascend910_9391", "Ascend910B", "Ascend910ProB", "Ascend310P3", "Ascend310B1"};
+    for (size_t i = 0; i < COUNT(chips); i++) {
+        reopen_with((fake_settings_t){.chip = chips[i]});
+        assert_int_equal(has(WEIR_CAP_ABORT), i == 0 && is_new());
+        open_gate(gate(default_stream()));
+        ok(weir_device_stop(rig.device, WEIR_RECOVER_WHOLE_DEVICE));
+        ok(weir_device_recover(rig.device, &whole, LONG));
+        assert_works(default_stream());
+    }
+    reopen_with((fake_settings_t){.failing = "aclrtGetSocName", .code = 1});
+    assert_false(has(WEIR_CAP_ABORT));
+}
+
+CASE(an_abort_that_the_driver_refuses_lets_the_work_run_out) {
+    const char *const functions[] = {"aclrtStreamAbort", "aclrtDeviceTaskAbort"};
+    for (int whole_device = 0; whole_device < 2; whole_device++) {
+        rig.fake->set(&(fake_settings_t){.failing = functions[whole_device], .code = NOT_SUPPORTED});
+        gate_t *closed = gate(default_stream());
+        ok(weir_device_stop(rig.device, whole_device ? WEIR_RECOVER_WHOLE_DEVICE : 0));
+        if (!whole_device) expect(WEIR_ERROR_TIMEOUT, weir_device_recover(rig.device, NULL, 0));
+        open_gate(closed);
+        ok(weir_device_recover(rig.device, NULL, LONG));
+        assert_works(default_stream());
+    }
+}
+
+CASE(events_are_reused_where_the_driver_allows) {
+    weir_stream_t stream = acquire("A");
+    for (int i = 0; i < 10; i++) ok(weir_event_synchronize(record(stream), LONG));
+    assert_int_equal(rig.fake->calls("aclrtCreateEventExWithFlag"), is_new() ? 1 : 0);
+    assert_int_equal(rig.fake->calls("aclrtCreateEvent"), is_new() ? 0 : 10);
+}
+
+CASE(a_310p_runs_out_of_events_rather_than_block) {
+    int foreign = is_new() ? 1000 : 0; /* only the new driver tells of the host program's */
+    reopen_with((fake_settings_t){.chip = "Ascend310P3", .foreign_events = foreign});
+    weir_stream_t stream = acquire("A");
+    weir_event_t event = new_event(0);
+    gate_t *closed = gate(stream);
+    int recorded = 0;
+    while (weir_event_record(event, stream) == WEIR_OK) recorded++;
+    expect(WEIR_ERROR_EXHAUSTED, weir_event_record(event, stream));
+    assert_int_equal(recorded, 1023 - foreign);
+    open_gate(closed);
+    ok(weir_stream_synchronize(stream, LONG));
+    ok(weir_event_record(event, stream));
+}
+
+static int note_arrival(void *latch) {
+    open_latch(latch);
+    return block_on(latch);
+}
+
+/* Lets the kernels now on the stream end, without a call of Weir's that asks about them. */
+static void let_kernels_end(weir_stream_t stream) {
+    void *library = dlopen(strchr(rig.options, '=') + 1, RTLD_NOW | RTLD_NOLOAD);
+    int (*query)(void *stream, int *status) = NULL;
+    *(void **)&query = dlsym(library, "aclrtStreamQuery");
+    int status = 1;
+    ok(weir_set_current_device(rig.device, 0));
+    eventually(query(native_of(stream), &status) == 0 && status == 0);
+}
+
+CASE(an_event_tells_of_the_error_that_its_own_query_hides) {
+    weir_stream_t stream = acquire("A");
+    (void)fail_kernel(stream);
+    weir_event_t event = record(stream);
+    let_kernels_end(stream);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
+    expect_message("an AI core exception: E507015: Inner Error! TraceBack: fake (vendor code 507015)");
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_query(stream));
+}
+
+CASE(an_error_that_the_driver_tells_once_reaches_every_waiter) {
+    for (int round = 0; round < 10; round++) {
+        weir_stream_t stream = acquire("A");
+        gate_t *closed = gate(stream);
+        (void)fail_kernel(stream);
+        task_t *waiters[] = {start_stream_wait(stream), start_stream_wait(stream), start_stream_wait(stream)};
+        weir_event_t event = record(stream);
+        open_gate(closed);
+        for (size_t i = 0; i < COUNT(waiters); i++) expect(WEIR_ERROR_STREAM_FAULT, finish(waiters[i]));
+        expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
+    }
+}
+
+static int return_code(void *native, void *code) {
+    (void)native;
+    return *(const int *)code;
+}
+
+CASE(an_error_that_a_submit_function_consumed_fails_the_work_before_it) {
+    weir_stream_t stream = acquire("A");
+    weir_event_t event = record(stream);
+    let_kernels_end(stream);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_submit(stream, return_code, &(int){AI_CORE_EXCEPTION}, NULL));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
+}
+
+CASE(an_unknown_error_from_a_synchronize_is_not_forgotten) {
+    fail_kernel_with(default_stream(), 507899);
+    for (int i = 0; i < 2; i++) expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(default_stream(), LONG));
+}
+
+CASE(each_class_of_error_is_mapped_and_keeps_its_code) {
+    static const struct {
+        int code;
+        weir_status_t status;
+    } classes[] = {
+        {100001, WEIR_ERROR_BACKEND},          {107000, WEIR_ERROR_INVALID_ARGUMENT},
+        {107003, WEIR_ERROR_INVALID_ARGUMENT}, {107007, WEIR_ERROR_INVALID_ARGUMENT},
+        {107015, WEIR_ERROR_BACKEND},          {200006, WEIR_ERROR_UNSUPPORTED},
+        {507046, WEIR_ERROR_TIMEOUT},          {107019, WEIR_ERROR_TIMEOUT},
+        {507014, WEIR_ERROR_STREAM_FAULT},     {207018, WEIR_ERROR_OUT_OF_MEMORY},
+        {207008, WEIR_ERROR_EXHAUSTED},        {107023, WEIR_ERROR_ABORTED},
+        {507044, WEIR_ERROR_STREAM_FAULT},     {207016, WEIR_ERROR_STREAM_FAULT},
+        {507054, WEIR_ERROR_DEVICE_FAULT},     {507056, WEIR_ERROR_DEVICE_FAULT},
+        {207006, WEIR_ERROR_UNAVAILABLE},      {507899, WEIR_ERROR_BACKEND},
+    };
+    for (size_t i = 0; i < COUNT(classes); i++) {
+        expect(classes[i].status, weir_stream_submit(default_stream(), return_code, (void *)&classes[i].code, NULL));
+        assert_int_equal(weir_last_vendor_code(), classes[i].code);
+        ok(weir_device_recover(rig.device, &whole, LONG));
+    }
+    /* Only the new driver can say that the device lives after all. */
+    expect(is_new() ? WEIR_ERROR_DEVICE_FAULT : WEIR_ERROR_DEVICE_LOST,
+           weir_stream_submit(default_stream(), return_code, &(int){507901}, NULL));
+}
+
+CASE(timeouts_are_whole_milliseconds_and_leave_no_text_behind) {
+    reopen((weir_config_t){.wait_policy = WEIR_WAIT_BLOCK});
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    weir_event_t event = record(stream);
+    (void)fail_kernel(stream);
+    uint64_t calls = rig.fake->calls("aclrtSynchronizeStreamWithTimeout");
+    while (rig.fake->calls("aclrtSynchronizeStreamWithTimeout") == calls) {
+        expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, WEIR_MS(1) / 2));
+    }
+    expect(WEIR_ERROR_TIMEOUT, weir_event_synchronize(event, WEIR_MS(1) / 2));
+    open_gate(closed);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    expect_message("exception: E507015: ");
+}
+
+CASE(host_functions_use_one_mechanism_and_a_thread_only_if_they_must) {
+    assert_int_equal(count_threads("weir-acl"), 0);
+    assert_works(acquire("A"));
+    assert_works(acquire("B"));
+    assert_int_equal(count_threads("weir-acl"), is_new() ? 0 : 1);
+    rig.fake->set(&(fake_settings_t){.failing = "aclrtLaunchHostFunc", .code = NOT_SUPPORTED});
+    weir_stream_t refused = acquire("C");
+    assert_works(refused);
+    rig.fake->set(&(fake_settings_t){0});
+    assert_works(refused);
+    assert_int_equal(count_threads("weir-acl"), 1);
+    ok(weir_runtime_close(rig.runtime, LONG));
+    eventually(count_threads("weir-acl") == 0);
+}
+
+CASE(a_callback_that_comes_after_its_abort_is_harmless) {
+    need(WEIR_CAP_ABORT);
+    weir_stream_t ahead = acquire("holds the callback thread");
+    weir_stream_t late = acquire("late");
+    latch_t *latches[] = {new_latch(), new_latch()};
+    atomic_int runs = 0;
+    ok(weir_stream_launch(ahead, block_on, latches[0], NULL));
+    await_arrival(latches[0]);
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(launch_kernel(native_of(late), note_arrival, latches[1]), 0);
+    ok(weir_stream_launch(late, bump, &runs, NULL));
+    await_arrival(latches[1]);
+    eventually(weir_stream_recover(late, &force, SHORT) == WEIR_OK);
+    ok(weir_stream_launch(late, bump, &runs, NULL)); /* it gets the step that the dropped one had */
+    ok(weir_stream_wait_stream(late, ahead));
+    open_latch(latches[0]);
+    ok(weir_stream_synchronize(late, LONG));
+    assert_int_equal(runs, 1);
+}
+
+CASE(unfit_host_memory_is_staged_and_an_unfit_device_address_blocks) {
+    reopen_with((fake_settings_t){.is_board = true});
+    weir_stream_t stream = acquire("A");
+    char *device = allocate(WEIR_MEMORY_DEVICE, 64);
+    char *pinned = allocate(WEIR_MEMORY_PINNED_HOST, 64);
+    char pageable[4] = "";
+    assert_int_equal((uintptr_t)pinned % 64, 0);
+    gate_t *closed = gate(stream);
+    ok(weir_stream_copy(stream, device, "abc", 4, WEIR_COPY_TO_DEVICE));
+    ok(weir_stream_copy(stream, pinned + 1, device, 4, WEIR_COPY_TO_HOST));
+    ok(weir_stream_copy(stream, pageable, device, 4, WEIR_COPY_TO_HOST));
+    assert_int_equal(rig.fake->calls("aclrtMemcpy"), 0);
+    open_gate(closed);
+    ok(weir_stream_copy(stream, pinned + 8, device + 1, 3, WEIR_COPY_TO_HOST));
+    assert_int_equal(rig.fake->calls("aclrtMemcpy"), 1);
+    assert_string_equal(pinned + 1, "abc");
+    assert_string_equal(pageable, "abc");
+    assert_string_equal(pinned + 8, "bc");
+}
+
+CASE(in_stop_mode_a_failed_task_fails_the_device_until_a_whole_recovery) {
+    reopen((weir_config_t){.options = "acl.failure_mode=stop"});
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    (void)fail_kernel(stream);
+    weir_event_t event = record(stream);
+    (void)gate(stream);
+    open_gate(closed);
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_event_synchronize(event, LONG));
+    assert_int_equal(weir_last_vendor_code(), AI_CORE_EXCEPTION);
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_device_recover(rig.device, NULL, LONG));
+    expect_message("only WEIR_RECOVER_WHOLE_DEVICE mends");
+    assert_int_equal(rig.fake->calls("aclrtDeviceTaskAbort"), 0);
+    ok(weir_device_recover(rig.device, &whole, LONG));
+    assert_int_equal(rig.fake->calls("aclrtDestroyStreamForce"), 1);
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_works(stream);
+
+    weir_recover_options_t options = in_mode("acl.failure_mode=continue");
+    ok(weir_device_recover(rig.device, &options, LONG));
+    assert_int_equal(count_logged("may keep the context in stop mode"), 1);
+}
+
+CASE(a_stopped_context_on_a_chip_without_abort_is_lost) {
+    reopen_with((fake_settings_t){.chip = "Ascend310P3"});
+    weir_recover_options_t options = in_mode("acl.failure_mode=stop");
+    ok(weir_device_recover(rig.device, &options, LONG));
+    (void)fail_kernel(default_stream());
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_synchronize(default_stream(), LONG));
+    expect(WEIR_ERROR_DEVICE_LOST, weir_device_recover(rig.device, &whole, LONG));
+    expect_message("Ascend310P3");
+}
+
+CASE(a_failure_mode_that_the_driver_refuses_is_unsupported_and_harms_nothing) {
+    weir_stream_t stream = acquire("A");
+    weir_recover_options_t options = in_mode("acl.failure_mode=continue");
+    rig.fake->set(&(fake_settings_t){.failing = "aclrtSetStreamFailureMode", .code = NOT_SUPPORTED});
+    expect(WEIR_ERROR_UNSUPPORTED, weir_stream_recover(stream, &options, LONG));
+    expect_message("acl.failure_mode=continue: aclrtSetStreamFailureMode");
+    assert_int_equal(info_of(stream).generation, 0);
+    assert_works(stream);
+    reopen((weir_config_t){.options = "acl.failure_mode=stop"});
+    expect(WEIR_ERROR_UNSUPPORTED, weir_stream_acquire(rig.device, NULL, 0, &stream));
+}
+
+CASE(bad_memory_is_read_before_the_abort_and_repaired_after_it) {
+    const char *repair = is_new() ? "aclrtRepairError" : "aclrtMemUceRepair";
+    fail_kernel_with(default_stream(), MEMORY_ERROR);
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_synchronize(default_stream(), LONG));
+    rig.fake->set(&(fake_settings_t){.failing = repair, .code = 500000});
+    expect(WEIR_ERROR_BACKEND, weir_device_recover(rig.device, &whole, LONG));
+    rig.fake->set(&(fake_settings_t){0});
+    ok(weir_device_recover(rig.device, &whole, LONG));
+    assert_int_equal(rig.fake->calls(repair), 2);
+    assert_int_equal(count_logged("repaired 4096 bytes"), 1);
+    assert_works(default_stream());
+}
+
+CASE(a_dead_device_is_lost_and_the_other_works) {
+    fail_kernel_with(default_stream(), LOST_HEARTBEAT);
+    expect(WEIR_ERROR_DEVICE_LOST, weir_stream_synchronize(default_stream(), LONG));
+    expect(WEIR_ERROR_DEVICE_LOST, weir_device_recover(rig.device, &whole, LONG));
+    assert_works(acquire_on(need_second_device(), "unharmed"));
+}
+
+int main(int argc, char **argv) {
+    if (argc != 2) return 2;
+    rig.backend = "acl";
+    rig.options = argv[1];
+    const struct CMUnitTest tests[] = {
+        TEST(a_link_stub_and_no_device_pass_to_the_next_backend_with_advice),
+        TEST(opening_activates_nothing_and_a_device_is_set_once),
+        TEST(the_chip_decides_whether_work_can_be_aborted),
+        TEST(an_abort_that_the_driver_refuses_lets_the_work_run_out),
+        TEST(events_are_reused_where_the_driver_allows),
+        TEST(a_310p_runs_out_of_events_rather_than_block),
+        TEST(an_event_tells_of_the_error_that_its_own_query_hides),
+        TEST(an_error_that_the_driver_tells_once_reaches_every_waiter),
+        TEST(an_error_that_a_submit_function_consumed_fails_the_work_before_it),
+        TEST(an_unknown_error_from_a_synchronize_is_not_forgotten),
+        TEST(each_class_of_error_is_mapped_and_keeps_its_code),
+        TEST(timeouts_are_whole_milliseconds_and_leave_no_text_behind),
+        TEST(host_functions_use_one_mechanism_and_a_thread_only_if_they_must),
+        TEST(a_callback_that_comes_after_its_abort_is_harmless),
+        TEST(unfit_host_memory_is_staged_and_an_unfit_device_address_blocks),
+        TEST(in_stop_mode_a_failed_task_fails_the_device_until_a_whole_recovery),
+        TEST(a_stopped_context_on_a_chip_without_abort_is_lost),
+        TEST(a_failure_mode_that_the_driver_refuses_is_unsupported_and_harms_nothing),
+        TEST(bad_memory_is_read_before_the_abort_and_repaired_after_it),
+        TEST(a_dead_device_is_lost_and_the_other_works),
+    };
+    return cmocka_run_group_tests_name("acl", tests, NULL, NULL);
+}

@@ -1,0 +1,157 @@
+/* The xpu backend's quirks, on a fake XRE. Usage: unit_xpu xpu.library=PATH */
+#include <string.h>
+
+#include "rig.h"
+
+enum { NOT_SUPPORTED = -712, KERNEL_FAULT = -714, TIMEOUT = -715 };
+
+static bool is_xre5(void) {
+    return has(WEIR_CAP_ASYNC_COPY);
+}
+
+static int return_code(void *native, void *code) {
+    (void)native;
+    return *(const int *)code;
+}
+
+static weir_status_t submit_code(weir_stream_t stream, int code) {
+    return weir_stream_submit(stream, return_code, &code, NULL);
+}
+
+CASE(no_device_passes_to_the_next_backend_with_advice) {
+    weir_runtime_t runtime;
+    rig.fake->set(&(fake_settings_t){.no_devices = true});
+    expect(WEIR_ERROR_UNAVAILABLE, try_to_open((weir_config_t){0}, &runtime));
+    expect_message("xpu_device_count gave 0: check xpu-smi");
+    rig.fake->set(&(fake_settings_t){.failing = "xpu_device_count", .code = -703});
+    expect(WEIR_ERROR_UNAVAILABLE, try_to_open((weir_config_t){0}, &runtime));
+    expect_message("-703");
+}
+
+CASE(codes_of_either_sign_are_mapped_and_kept) {
+    for (int sign = -1; sign <= 1; sign += 2) {
+        expect(WEIR_ERROR_OUT_OF_MEMORY, submit_code(default_stream(), sign * 705));
+        assert_int_equal(weir_last_vendor_code(), sign * 705);
+        expect(is_xre5() ? WEIR_ERROR_BACKEND : WEIR_ERROR_INVALID_ARGUMENT, submit_code(default_stream(), sign * 707));
+    }
+    expect(WEIR_ERROR_BACKEND, submit_code(default_stream(), INT32_MIN));
+    /* On XRE 5 these numbers may be CUDA's, so the stream is asked, and it is well. */
+    expect(WEIR_ERROR_BACKEND, submit_code(default_stream(), -801));
+    expect(is_xre5() ? WEIR_ERROR_BACKEND : WEIR_ERROR_DEVICE_LOST, submit_code(default_stream(), -718));
+}
+
+CASE(both_signs_of_not_ready_are_not_ready) {
+    weir_stream_t stream = acquire("A");
+    (void)gate(stream);
+    weir_event_t event = record(stream);
+    for (int i = 0; i < 4; i++) expect(WEIR_NOT_READY, weir_event_query(event));
+    assert_int_equal(rig.fake->calls("xpu_event_query") >= 4, is_xre5());
+}
+
+static int do_nothing(void *arg) {
+    (void)arg;
+    return 0;
+}
+
+static int launch_nothing(void *native, void *arg) {
+    return launch_kernel(native, do_nothing, arg);
+}
+
+CASE(not_supported_is_a_fault_only_on_a_stream_that_has_one) {
+    weir_stream_t stream = acquire("A");
+    expect(is_xre5() ? WEIR_ERROR_BACKEND : WEIR_ERROR_UNSUPPORTED, submit_code(stream, NOT_SUPPORTED));
+    assert_works(stream);
+    (void)fail_kernel(stream);
+    ok(weir_set_current_device(rig.device, 0));
+    eventually(launch_nothing(native_of(stream), NULL) == NOT_SUPPORTED);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_record(new_event(0), stream));
+    assert_int_equal(weir_last_vendor_code(), KERNEL_FAULT);
+    ok(weir_stream_recover(stream, NULL, LONG));
+    ok(weir_stream_submit(stream, launch_nothing, NULL, NULL));
+}
+
+CASE(a_timeout_that_lasts_is_a_fault) {
+    fail_kernel_with(default_stream(), TIMEOUT);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(default_stream(), LONG));
+    assert_int_equal(weir_last_vendor_code(), TIMEOUT);
+}
+
+CASE(a_fault_that_spreads_through_an_event_loses_the_device) {
+    for (int by_event = 0; by_event < 2; by_event++) {
+        weir_stream_t stream = acquire("A");
+        weir_stream_t bystander = acquire("B");
+        gate_t *closed = gate(stream);
+        (void)fail_kernel(stream);
+        weir_event_t event = record(stream);
+        open_gate(closed);
+        expect(is_xre5() ? WEIR_ERROR_STREAM_FAULT : WEIR_ERROR_DEVICE_LOST,
+               by_event ? weir_event_synchronize(event, LONG) : weir_stream_synchronize(stream, LONG));
+        if (!is_xre5()) expect_message("spread to the device");
+        expect(is_xre5() ? WEIR_OK : WEIR_ERROR_DEVICE_LOST, weir_stream_query(bystander));
+        expect(is_xre5() ? WEIR_OK : WEIR_ERROR_DEVICE_LOST, weir_device_recover(rig.device, NULL, LONG));
+        assert_works(acquire_on(need_second_device(), "unharmed"));
+        restart_rig();
+    }
+}
+
+CASE(weirs_own_bookkeeping_does_not_spread_a_fault) {
+    weir_stream_t stream = acquire("A");
+    weir_notifier_t notifier = new_notifier();
+    notice_t notice = {0};
+    gate_t *closed = gate(stream);
+    (void)fail_kernel(stream);
+    for (int i = 0; i < 200; i++) {
+        ok(weir_stream_notify(stream, notifier, take_notice, &notice));
+        ok(weir_stream_submit(stream, launch_nothing, NULL, NULL));
+    }
+    open_gate(closed);
+    dispatch_until(notifier, &notice.runs, 200);
+    expect(WEIR_ERROR_STREAM_FAULT, notice.status);
+    ok(weir_stream_recover(stream, NULL, LONG));
+}
+
+CASE(a_busy_stream_is_not_destroyed_even_by_force) {
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    weir_recover_options_t force = {sizeof force, .flags = WEIR_RECOVER_FORCE};
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(stream, &force, 0));
+    assert_int_equal(rig.fake->calls("xpu_stream_destroy"), 0);
+    open_gate(closed);
+    ok(weir_stream_recover(stream, NULL, LONG));
+}
+
+CASE(a_large_copy_goes_in_pieces) {
+    const size_t piece = (size_t)256 << 20;
+    const size_t size = piece + (100 << 20);
+    const size_t places[] = {0, piece - 1, piece, size - 1};
+    char *in = allocate(WEIR_MEMORY_PINNED_HOST, size);
+    char *out = allocate(WEIR_MEMORY_PINNED_HOST, size);
+    char *device = allocate(WEIR_MEMORY_DEVICE, size);
+    for (size_t i = 0; i < COUNT(places); i++) in[places[i]] = (char)('a' + i);
+    ok(weir_stream_copy(default_stream(), device, in, size, WEIR_COPY_TO_DEVICE));
+    ok(weir_stream_copy(default_stream(), out, device, size, WEIR_COPY_TO_HOST));
+    ok(weir_stream_synchronize(default_stream(), LONG));
+    for (size_t i = 0; i < COUNT(places); i++) assert_int_equal(out[places[i]], 'a' + i);
+    if (!is_xre5()) return;
+
+    rig.fake->set(&(fake_settings_t){.failing = "xpu_memcpy_async", .code = -999, .passes = 1});
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_copy(default_stream(), device, in, size, WEIR_COPY_TO_DEVICE));
+}
+
+int main(int argc, char **argv) {
+    if (argc != 2) return 2;
+    rig.backend = "xpu";
+    rig.options = argv[1];
+    const struct CMUnitTest tests[] = {
+        TEST(no_device_passes_to_the_next_backend_with_advice),
+        TEST(codes_of_either_sign_are_mapped_and_kept),
+        TEST(both_signs_of_not_ready_are_not_ready),
+        TEST(not_supported_is_a_fault_only_on_a_stream_that_has_one),
+        TEST(a_timeout_that_lasts_is_a_fault),
+        TEST(a_fault_that_spreads_through_an_event_loses_the_device),
+        TEST(weirs_own_bookkeeping_does_not_spread_a_fault),
+        TEST(a_busy_stream_is_not_destroyed_even_by_force),
+        TEST(a_large_copy_goes_in_pieces),
+    };
+    return cmocka_run_group_tests_name("xpu", tests, NULL, NULL);
+}
