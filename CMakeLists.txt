@@ -42,6 +42,7 @@ include(GNUInstallDirs)
 function(weir_install_program target)
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
   set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN/${to_libraries})
+  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags) # so that the path serves libweir's needs too
   install(TARGETS ${target})
 endfunction()
 

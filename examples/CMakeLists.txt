@@ -4,6 +4,12 @@ foreach(example IN ITEMS first_steps guards contexts server_loop autotuner demo)
 endforeach()
 target_link_libraries(server_loop PRIVATE weir::libuv)
 
+find_package(OpenCL QUIET)
+if(OpenCL_FOUND)
+  add_executable(opencl_kernel opencl_kernel.c)
+  target_link_libraries(opencl_kernel PRIVATE weir::weir OpenCL::OpenCL)
+endif()
+
 # plugin/ is a project of its own. It is built here too, for the sanitizers and the linter.
 add_library(weir_threads MODULE plugin/threads.c)
 target_include_directories(weir_threads PRIVATE ${PROJECT_SOURCE_DIR}/include)
@@ -26,3 +32,6 @@ weir_add_example_test(server_loop "answered 8 of 8")
 weir_add_example_test(autotuner "is now mlir .* mlir: best tile 64, 1 failed, .* is now triton .* generation 4")
 weir_add_test(example.demo sh ${PROJECT_SOURCE_DIR}/tests/scripts/demo.sh $<TARGET_FILE:demo>)
 weir_add_test(conformance.threads conformance $<TARGET_FILE:weir_threads>)
+weir_add_opencl_test(example.opencl_kernel $<TARGET_FILE:opencl_kernel>)
+weir_add_opencl_test(example.demo.opencl WEIR_BACKEND=opencl sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh
+                     "^backend +opencl,.* fault .* they match" $<TARGET_FILE:demo>)

@@ -45,6 +45,7 @@ add_library(weir_objects OBJECT
   core/strike.c
   core/work.c
   backends/builtin.c
+  backends/tickets.c
   backends/vendor.c
   backends/acl/calls.c
   backends/acl/device.c
@@ -54,7 +55,12 @@ add_library(weir_objects OBJECT
   backends/acl/progress.c
   backends/acl/stream.c
   backends/acl/table.c
-  backends/acl/tickets.c
+  backends/cuda/session.c
+  backends/cuda/table.c
+  backends/opencl/calls.c
+  backends/opencl/ledger.c
+  backends/opencl/session.c
+  backends/opencl/table.c
   backends/sim/machine.c
   backends/sim/memory.c
   backends/sim/scheduler.c

@@ -82,6 +82,35 @@ weir_add_fake(cann8 acl libascendcl.so)
 weir_add_fake(cann9 acl libacl_rt.so NEW)
 weir_add_fake(xre4 xpu libxpurt.so.1)
 weir_add_fake(xre5 xpu libxpurt.so.2 NEW)
+weir_add_fake(cuda cuda libcuda.so.1)
+
+# These run on PoCL, whatever other OpenCL drivers the machine has.
+find_package(OpenCL)
+find_file(WEIR_POCL_DRIVER pocl.icd PATHS /etc/OpenCL/vendors)
+function(weir_add_opencl_test name)
+  if(NOT OpenCL_FOUND OR NOT WEIR_POCL_DRIVER)
+    weir_add_test(${name} sh -c "echo this needs PoCL and the OpenCL headers && exit 77")
+    return()
+  endif()
+  weir_add_test(${name} env OCL_ICD_VENDORS=${WEIR_POCL_DRIVER} "POCL_DEVICES=pthread pthread" POCL_CACHE_DIR=${PROJECT_BINARY_DIR}/pocl
+                WEIR_OPTIONS= LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/pocl.leaks ${ARGN})
+endfunction()
+
+weir_add_opencl_test(conformance.opencl $<TARGET_FILE:conformance> opencl)
+weir_add_opencl_test(unit.opencl $<TARGET_FILE:unit_opencl>)
+if(OpenCL_FOUND)
+  add_library(opencl_without_svm MODULE fakes/opencl_without_svm.c)
+  target_link_libraries(opencl_without_svm PRIVATE OpenCL::OpenCL ${CMAKE_DL_LIBS})
+  add_executable(unit_opencl unit/opencl.c)
+  target_link_libraries(unit_opencl PRIVATE rig weir::weir OpenCL::OpenCL)
+  target_compile_definitions(unit_opencl PRIVATE WITHOUT_SVM="$<TARGET_FILE:opencl_without_svm>")
+  add_dependencies(unit_opencl opencl_without_svm)
+endif()
+
+foreach(backend IN ITEMS cuda opencl)
+  weir_add_test(declarations.${backend} sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/declarations.sh ${PROJECT_SOURCE_DIR} ${backend}
+                $<TARGET_FILE:conformance>)
+endforeach()
 
 function(weir_add_program kind name library)
   add_executable(${kind}_${name} ${kind}/${name}.c)
@@ -117,6 +146,7 @@ target_compile_definitions(unit_selection PRIVATE PROJECT_VERSION="${PROJECT_VER
 
 weir_add_test(report sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/report.sh $<TARGET_FILE:conformance> $<TARGET_FILE:plugin_older>)
 if(WEIR_PROGRAM)
+  add_subdirectory(bench)
   weir_add_test(program sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/program.sh $<TARGET_FILE:weir_program>
                 ${CMAKE_CURRENT_BINARY_DIR}/fakes)
 endif()
@@ -126,5 +156,6 @@ weir_add_test(readme sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/readme.sh ${PROJECT_
 # These make builds of their own, so a sanitizer here would add nothing.
 if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
   weir_add_test(package sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/package.sh ${PROJECT_SOURCE_DIR})
+  weir_add_test(portable sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/portable.sh ${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR})
   weir_add_test(plugin sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/plugin.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 endif()

@@ -80,14 +80,16 @@ enum {
     /* A record behind a failed kernel harms other streams, so the core records only when the user asks. */
     WEIR_BACKEND_EVENTS_SPREAD_FAULTS = 1 << 0,
     /* An event is good for one record; the core then destroys it and makes another. */
-    WEIR_BACKEND_EVENTS_SINGLE_USE = 1 << 1
+    WEIR_BACKEND_EVENTS_SINGLE_USE = 1 << 1,
+    /* A faulted stream refuses work with UNSUPPORTED or BACKEND; the core then waits up to 100 ms to learn of it. */
+    WEIR_BACKEND_REFUSALS_HIDE_FAULTS = 1 << 2
 };
 
 typedef struct {
     size_t struct_size;
     char name[64];
     uint64_t capabilities;   /* WEIR_CAP_*; the core clears those whose slots are NULL */
-    uint64_t quirks;         /* WEIR_BACKEND_EVENTS_* */
+    uint64_t quirks;         /* the flags above */
     uint64_t max_events;     /* 0 if unknown */
     uint64_t copy_alignment; /* that stream_copy needs of both addresses, at most 64; 0 if none */
 } weir_backend_device_t;
@@ -177,7 +179,8 @@ struct weir_backend {
     weir_status_t (*event_record)(void *self, int device, const weir_backend_stream_t *stream, void *event);
 
     /* Blocks until a recorded event fires. Gives a fault if work before it failed, or if it can never fire. `stream` is
-     * where it was recorded, or NULL if that was an imported one. */
+     * where it was recorded, or NULL if that was an imported one; a fault then also means that the work before the
+     * event has ended. */
     weir_status_t (*event_synchronize)(void *self, int device, const weir_backend_stream_t *stream, void *event);
 
     /* Memory is 64-byte aligned, and `size` is never 0. */

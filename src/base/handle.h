@@ -19,7 +19,7 @@ typedef enum {
     WEIR__HANDLE_SIM_GATE,
     WEIR__HANDLE_SIM_STREAM,
     WEIR__HANDLE_SIM_EVENT,
-    WEIR__HANDLE_ACL_TICKET,
+    WEIR__HANDLE_TICKET,
     WEIR__HANDLE_KINDS
 } weir__handle_kind_t;
 

@@ -69,6 +69,11 @@ static weir__staging_t *find_staging(weir__stream_t *stream, size_t size) {
     return staging;
 }
 
+/* What is already queued cannot be taken back. The blocking route waits for it, and reports any lasting trouble. */
+static weir_status_t after_partial_enqueue(weir_status_t status) {
+    return status == WEIR_OK || weir__is_fault(status) ? status : WEIR_ERROR_UNSUPPORTED;
+}
+
 /* A pageable source is read now. A pinned one is read in stream order, since earlier work may still write it. */
 static weir_status_t upload_staged(weir__stream_t *stream, transfer_t *transfer, bool pageable) {
     weir__staging_t *staging = transfer->staging;
@@ -76,7 +81,9 @@ static weir_status_t upload_staged(weir__stream_t *stream, transfer_t *transfer,
     if (pageable) memcpy(staging->memory, copy->src, copy->size);
     weir_status_t status = pageable ? WEIR_OK : relay_in_order(stream, staging, staging->memory, copy->src, copy->size);
     copy->src = staging->memory;
-    return status == WEIR_OK ? weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, transfer) : status;
+    if (status != WEIR_OK) return status;
+    status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, transfer);
+    return pageable ? status : after_partial_enqueue(status);
 }
 
 static weir_status_t download_staged(weir__stream_t *stream, transfer_t *transfer) {
@@ -85,8 +92,8 @@ static weir_status_t download_staged(weir__stream_t *stream, transfer_t *transfe
     transfer->copy.dst = staging->memory;
     transfer->copy.flags = 0;
     weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, transfer);
-    return status == WEIR_OK ? relay_in_order(stream, staging, destination, staging->memory, transfer->copy.size)
-                             : status;
+    if (status != WEIR_OK) return status;
+    return after_partial_enqueue(relay_in_order(stream, staging, destination, staging->memory, transfer->copy.size));
 }
 
 static weir_status_t copy_staged(weir__stream_t *stream, const weir_backend_copy_t *copy, bool pageable) {
@@ -220,7 +227,7 @@ static weir_status_t fill_by_copies(weir__stream_t *stream, const fill_t *fill) 
         status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_copy, &transfer);
     }
     weir__staging_release(pattern);
-    return status;
+    return after_partial_enqueue(status);
 }
 
 static weir_status_t fill_by_best_route(weir__stream_t *stream, fill_t *fill) {

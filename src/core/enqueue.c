@@ -10,6 +10,8 @@
 /* Hidden marks may use one part in this many of a device's events, so that they do not starve the user's. */
 enum { HIDDEN_SHARE = 8 };
 
+#define REFUSAL_PATIENCE WEIR_MS(100)
+
 static weir_status_t run_entered(weir__stream_t *stream, weir__entry_t *entry, weir__enqueue_fn fn, void *arg) {
     weir__binding_t bound;
     weir_status_t status = weir__bind(stream->device, &bound);
@@ -74,6 +76,15 @@ void weir__tidy(weir__stream_t *stream) {
     weir__mark_unwitnessed(stream, false);
 }
 
+/* A faulted stream has ended, so its answer comes at once; a healthy one must not keep the caller for long. */
+static weir_status_t explain_refusal(weir__stream_t *stream, weir_status_t status) {
+    bool vague = status == WEIR_ERROR_UNSUPPORTED || status == WEIR_ERROR_BACKEND;
+    if (!vague || (stream->device->description.quirks & WEIR_BACKEND_REFUSALS_HIDE_FAULTS) == 0) return status;
+    weir__fault_t refusal = weir__fault_from_cause(status);
+    weir_status_t health = weir__stream_wait(stream, weir__deadline(REFUSAL_PATIENCE));
+    return weir__is_fault(health) ? health : weir__fault_to_cause(&refusal);
+}
+
 weir_status_t weir__enqueue(weir__stream_t *stream, unsigned flags, weir__enqueue_fn fn, void *arg) {
     if (atomic_load_explicit(&stream->mark_wanted, memory_order_relaxed)) mark_with(stream, 0);
 
@@ -84,7 +95,7 @@ weir_status_t weir__enqueue(weir__stream_t *stream, unsigned flags, weir__enqueu
     /* Once an imported stream is released, only an event can tell when what Weir put on it is done. */
     bool follow = weir__is_imported(stream) && (flags & WEIR__ENTER_TURN) != 0 && entry.step->kind != WEIR__STEP_MARK;
     status = weir__leave(&entry, status);
-    if (status != WEIR_OK) return status;
+    if (status != WEIR_OK) return explain_refusal(stream, status);
 
     if (follow) mark_with(stream, 0);
     if (entry.untidy) weir__tidy(stream);

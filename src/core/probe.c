@@ -45,6 +45,17 @@ static weir_status_t ask_event(const weir__binding_t *bound, const weir__probe_t
     return bound->backend->event_wait_for(bound->self, bound->index, native, event, timeout);
 }
 
+/* A host function that has not run, though the device has passed it, is the one trace that a stranger's abort leaves.
+ */
+static bool has_skipped_call(const weir__queue_t *queue, uint64_t passed) {
+    passed = weir__min(passed, atomic_load(&queue->failed_from) - 1);
+    if (passed <= atomic_load(&queue->reached)) return false;
+    for (const weir__step_t *step = queue->head; step != NULL && step->position <= passed; step = step->next) {
+        if (step != queue->enqueuing && step->kind == WEIR__STEP_CALL && !atomic_load(&step->claimed)) return true;
+    }
+    return false;
+}
+
 weir_status_t weir__probe_run(const weir__probe_t *probe, uint64_t timeout) {
     weir__queue_t *queue = probe->queue;
     weir__stream_t *stream = queue->stream;
@@ -59,6 +70,9 @@ weir_status_t weir__probe_run(const weir__probe_t *probe, uint64_t timeout) {
     weir__native_event_release(probe->event);
 
     weir__lock(&stream->monitor);
+    if (status == WEIR_OK && has_skipped_call(queue, probe->covers)) {
+        status = WEIR__FAIL(WEIR_ERROR_ABORTED, "the driver dropped the stream's work: something else has aborted it");
+    }
     if (status == WEIR_OK) weir__queue_reach(queue, probe->covers);
     /* An event does not show that its stream can be destroyed, but an imported stream never is. */
     if (ended && (probe->event == NULL || weir__is_imported(stream))) {

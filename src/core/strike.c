@@ -29,7 +29,9 @@ static bool passed_next_mark(weir__queue_t *queue, uint64_t ended) {
 static void fail_queue(weir__queue_t *queue, const weir__fault_t *fault, bool own, uint64_t ended) {
     weir__queue_latch(queue, fault, own);
     weir__queue_check_drained(queue);
-    while (passed_next_mark(queue, ended)) {
+    /* Asked without its imported stream, an event may know nothing of the fault. */
+    bool marks_can_tell = !weir__is_imported(queue->stream) || fault->status != WEIR_ERROR_STREAM_FAULT;
+    while (marks_can_tell && passed_next_mark(queue, ended)) {
     }
     weir__queue_fail_from(queue, atomic_load(&queue->reached) + 1);
 }

@@ -73,10 +73,15 @@ static int bound_device(void) {
     return info.index;
 }
 
+static void need_binding(weir_device_t second) {
+    ok(weir_set_current_device(second, 0));
+    need_that(rig.steerable || bound_device() == 1, "a driver that binds threads to devices");
+    assert_int_equal(bound_device(), 1);
+}
+
 CASE(calls_put_back_the_vendors_context) {
     weir_device_t second = need_second_device();
-    ok(weir_set_current_device(second, 0));
-    assert_int_equal(bound_device(), 1);
+    need_binding(second);
     weir_stream_t stream = acquire("on the first device");
     ok(weir_event_synchronize(record(stream), LONG));
     ok(weir_memory_free(rig.device, allocate(WEIR_MEMORY_DEVICE, 8)));
@@ -95,6 +100,9 @@ static weir_status_t read_current_device(void *out) {
 CASE(the_current_device_is_the_threads_last_choice) {
     weir_device_t second = need_second_device();
     weir_device_t current = {0};
+    need_binding(second);
+    reopen((weir_config_t){0});
+    second = need_second_device();
     ok(weir_set_current_device(rig.device, 0));
     ok(weir_set_current_device(second, WEIR_DEVICE_LAZY));
     ok(weir_set_current_stream(acquire("a switch leaves the device alone"), NULL));
@@ -125,7 +133,7 @@ CASE(device_synchronize_covers_every_stream_that_weir_made) {
 }
 
 CASE(device_synchronize_finds_a_fault_behind_a_stream_that_hangs) {
-    need_steering();
+    need_stream_faults();
     (void)gate(default_stream());
     weir_stream_t stream = acquire("broken");
     (void)fail_kernel(stream);

@@ -52,7 +52,7 @@ CASE(the_first_fault_sticks_and_every_call_reports_it) {
 }
 
 CASE(a_kernels_fault_shows_in_a_query_and_sticks_until_recovery) {
-    need_steering();
+    need_stream_faults();
     weir_stream_t stream = acquire("A");
     int code = fail_kernel(stream);
     weir_status_t status = WEIR_NOT_READY;
@@ -66,7 +66,7 @@ CASE(a_kernels_fault_shows_in_a_query_and_sticks_until_recovery) {
 }
 
 CASE(a_slot_whose_kernel_failed_unseen_is_replaced_before_it_is_idle) {
-    need_steering();
+    need_stream_faults();
     reopen((weir_config_t){.pool_streams = 1});
     weir_stream_t stream = acquire("A");
     (void)fail_kernel(stream);

@@ -195,11 +195,6 @@ CASE(a_submit_function_may_do_all_but_recover_and_close) {
     ok(tried.allowed[1]);
 }
 
-static int return_code(void *native, void *code) {
-    (void)native;
-    return *(const int *)code;
-}
-
 CASE(a_submit_functions_code_is_mapped_and_kept) {
     weir_stream_t stream = acquire("A");
     expect(WEIR_ERROR_BACKEND, weir_stream_submit(stream, return_code, &(int){123456789}, NULL));

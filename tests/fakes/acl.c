@@ -271,6 +271,7 @@ FAKE_API(aclrtCreateEvent, void **out) {
 
 FAKE_API(aclrtDestroyEvent, void *event) {
     FAKE_ENTER();
+    if (context->error != 0) fake_disown_marker(own_event(event)); /* its record will never run */
     fake_event_destroy(own_event(event));
     return 0;
 }
@@ -457,14 +458,6 @@ FAKE_API(aclrtGetEventAvailNum, uint32_t *count) {
     FAKE_ENTER();
     *count = (uint32_t)events_left();
     return 0;
-}
-
-FAKE_API(aclrtSynchronizeEventWithTimeout, void *event, int32_t milliseconds) {
-    FAKE_ENTER();
-    for (uint64_t deadline = deadline_after(milliseconds); !marker_of(event)->fired && context->error == 0;) {
-        if (!fake_wait(deadline)) return fail(507047);
-    }
-    return fail(context->error);
 }
 
 FAKE_API(aclrtLaunchHostFunc, void *handle, void (*fn)(void *), void *arg) {

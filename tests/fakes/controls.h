@@ -13,6 +13,7 @@ typedef struct {
     uint64_t max_streams;
     const char *chip;
     bool is_board;       /* ACL runs on the device, and misaligns pinned memory */
+    bool no_pools;       /* the GPU has no stream-ordered allocator */
     int foreign_events;  /* hardware events that the host program holds */
     const char *failing; /* a function that does nothing but give `code`, once it has been called `passes` times */
     int code;

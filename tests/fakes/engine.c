@@ -285,11 +285,15 @@ fake_event_t *fake_event_create(unsigned flags) {
     return events = event;
 }
 
+void fake_disown_marker(fake_event_t *event) {
+    release_marker(event->marker);
+    event->marker = NULL;
+}
+
 static void forget_marker(fake_event_t *event) {
     FAKE_REQUIRE(event->device == fake_bound_device());
     FAKE_REQUIRE(event->marker == NULL || event->marker->commands == 0);
-    release_marker(event->marker);
-    event->marker = NULL;
+    fake_disown_marker(event);
 }
 
 void fake_event_destroy(fake_event_t *event) {

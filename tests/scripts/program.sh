@@ -7,7 +7,8 @@ fakes=$2
 here=$(dirname "$0")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-unset ASCEND_HOME_PATH ASCEND_TOOLKIT_HOME KUNLUN_HOME WEIR_OPTIONS
+unset ASCEND_HOME_PATH ASCEND_TOOLKIT_HOME KUNLUN_HOME
+export WEIR_OPTIONS=opencl.library=/none
 
 shows() {
     pattern=$1
@@ -51,6 +52,14 @@ shows 'acl: opens, version CANN 9.0.0' HOME="$scratch" "$weir" info acl
 shows 'xpu: opens, version XRE 4.* Kunlunxin R200 \[\]' KUNLUN_HOME="$scratch" "$weir" info xpu
 shows '"name": "xpu", +"opens": true,.*"driver_version": "XRE 5.*"index": 1,.*"async_copy".*"auto": "xpu"' \
     LD_LIBRARY_PATH="$fakes/xre4/lib64:$fakes/xre5/lib64" "$weir" info --json
+
+
+# On a P800, libcuda.so.1 is Kunlunxin's imitation, and the cards are found once.
+mkdir "$scratch/p800"
+cp "$fakes/cuda/lib64/libcuda.so.1" "$scratch/p800/libxpucuda.so"
+ln -s libxpucuda.so "$scratch/p800/libcuda.so.1"
+shows '"auto" opens xpu .*cuda: unavailable .*use the xpu backend' LD_LIBRARY_PATH="$scratch/p800:$fakes/xre5/lib64" "$weir" info
+shows '"auto" opens cuda' LD_LIBRARY_PATH="$fakes/cuda/lib64" "$weir" info
 
 fails 1 "tried libascendcl.so, libacl_rt.so on the loader's path and in /nowhere/lib64, /usr" \
     ASCEND_HOME_PATH=/nowhere "$weir" info acl

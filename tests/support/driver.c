@@ -7,14 +7,18 @@
 #include "rig.h"
 #include "rig_private.h"
 
-/* WEIR_TEST_UNSTEERED hides a fake's controls, to show what the owner of a real card would see. */
-const fake_controls_t *find_fake(void) {
+void *driver_function(const char *name) {
     char path[1024];
     const char *option = strstr(rig.options, ".library=");
-    if (option == NULL || getenv("WEIR_TEST_UNSTEERED") != NULL) return NULL;
+    if (option == NULL) return NULL;
     (void)snprintf(path, sizeof path, "%.*s", (int)strcspn(strchr(option, '=') + 1, ","), strchr(option, '=') + 1);
     void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
-    return library != NULL ? dlsym(library, "fake_controls") : NULL;
+    return library != NULL ? dlsym(library, name) : NULL;
+}
+
+/* WEIR_TEST_UNSTEERED hides a fake's controls, to show what the owner of a real card would see. */
+const fake_controls_t *find_fake(void) {
+    return getenv("WEIR_TEST_UNSTEERED") == NULL ? driver_function("fake_controls") : NULL;
 }
 
 bool has(uint64_t capability) {
@@ -47,6 +51,11 @@ void need_simulator(void) {
 
 void need_steering(void) {
     need_that(rig.steerable, "the simulator or a fake driver");
+}
+
+void need_stream_faults(void) {
+    need_steering();
+    need_that(strcmp(rig.backend, "cuda") != 0, "kernel faults that stay on their stream");
 }
 
 weir_device_t need_second_device(void) {

@@ -254,6 +254,11 @@ int fail_work(void *arg) {
     return FAULT_CODE;
 }
 
+int return_code(void *native, void *code) {
+    (void)native;
+    return *(const int *)code;
+}
+
 void fault_now(weir_stream_t stream) {
     ok(weir_stream_launch(stream, fail_work, NULL, NULL));
     expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));

@@ -57,11 +57,13 @@ void need_that(bool condition, const char *what);
 void need(uint64_t capabilities);
 void need_simulator(void);
 void need_steering(void);
+void need_stream_faults(void);     /* steering, and kernel faults that do not lose the device */
 void need_independent_gates(void); /* where a gate is a host function, it may hold up the other streams' */
 weir_device_t need_second_device(void);
 
 bool has(uint64_t capability);
 bool has_safe_events(void);
+void *driver_function(const char *name); /* of the library that the options name, or NULL */
 bool simulator_lacks(const char *feature);
 
 /* These need steering. The first reopens the runtime. A kernel is work that the core does not see. */
@@ -119,6 +121,9 @@ void open_latch(latch_t *latch);
 /* Host functions. `bump` adds one to an atomic_int; `fail_work` returns FAULT_CODE. */
 int bump(void *counter);
 int fail_work(void *arg);
+
+/* A submit function that enqueues nothing, and returns the int that it is given. */
+int return_code(void *native, void *code);
 
 /* Faults the stream, in a way that every backend has, and waits until that is known. */
 void fault_now(weir_stream_t stream);

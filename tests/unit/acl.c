@@ -1,5 +1,4 @@
 /* The acl backend's quirks, on a fake CANN. Usage: unit_acl acl.library=PATH */
-#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -107,9 +106,8 @@ static int note_arrival(void *latch) {
 
 /* Lets the kernels now on the stream end, without a call of Weir's that asks about them. */
 static void let_kernels_end(weir_stream_t stream) {
-    void *library = dlopen(strchr(rig.options, '=') + 1, RTLD_NOW | RTLD_NOLOAD);
     int (*query)(void *stream, int *status) = NULL;
-    *(void **)&query = dlsym(library, "aclrtStreamQuery");
+    *(void **)&query = driver_function("aclrtStreamQuery");
     int status = 1;
     ok(weir_set_current_device(rig.device, 0));
     eventually(query(native_of(stream), &status) == 0 && status == 0);
@@ -136,11 +134,6 @@ CASE(an_error_that_the_driver_tells_once_reaches_every_waiter) {
         for (size_t i = 0; i < COUNT(waiters); i++) expect(WEIR_ERROR_STREAM_FAULT, finish(waiters[i]));
         expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
     }
-}
-
-static int return_code(void *native, void *code) {
-    (void)native;
-    return *(const int *)code;
 }
 
 CASE(an_error_that_a_submit_function_consumed_fails_the_work_before_it) {
@@ -181,20 +174,87 @@ CASE(each_class_of_error_is_mapped_and_keeps_its_code) {
            weir_stream_submit(default_stream(), return_code, &(int){507901}, NULL));
 }
 
-CASE(timeouts_are_whole_milliseconds_and_leave_no_text_behind) {
+CASE(a_wait_does_not_expire_in_the_driver_and_leaves_no_text_behind) {
     reopen((weir_config_t){.wait_policy = WEIR_WAIT_BLOCK});
     weir_stream_t stream = acquire("A");
     gate_t *closed = gate(stream);
-    weir_event_t event = record(stream);
     (void)fail_kernel(stream);
-    uint64_t calls = rig.fake->calls("aclrtSynchronizeStreamWithTimeout");
-    while (rig.fake->calls("aclrtSynchronizeStreamWithTimeout") == calls) {
-        expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, WEIR_MS(1) / 2));
-    }
-    expect(WEIR_ERROR_TIMEOUT, weir_event_synchronize(event, WEIR_MS(1) / 2));
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, SHORT));
+    assert_int_equal(rig.fake->calls("aclrtSynchronizeStreamWithTimeout"), 0);
     open_gate(closed);
     expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
     expect_message("exception: E507015: ");
+}
+
+static weir_stream_t import_default_stream(void) {
+    weir_stream_t stream = {0};
+    ok(weir_stream_import(rig.device, NULL, &stream));
+    return stream;
+}
+
+CASE(an_event_on_an_import_fails_with_its_stream) {
+    weir_stream_t stream = import_default_stream();
+    (void)fail_kernel(stream);
+    weir_event_t event = record(stream);
+    let_kernels_end(stream);
+    ok(weir_stream_submit(stream, return_code, &(int){0}, NULL));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
+}
+
+CASE(close_ends_although_an_imports_event_was_aborted) {
+    for (int whole_device = !is_new(); whole_device < 2; whole_device++) {
+        weir_stream_t stream = import_default_stream();
+        (void)gate(stream);
+        (void)record(stream);
+        ok(whole_device ? weir_device_stop(rig.device, WEIR_RECOVER_WHOLE_DEVICE) : weir_stream_abort(stream));
+        reopen((weir_config_t){0});
+    }
+}
+
+CASE(close_waits_for_a_host_function_on_an_import_of_a_stopped_context) {
+    need(WEIR_CAP_ABORT);
+    reopen((weir_config_t){.options = "acl.failure_mode=stop"});
+    weir_stream_t stream = import_default_stream();
+    latch_t *latch = new_latch();
+    ok(weir_stream_launch(stream, block_on, latch, NULL));
+    await_arrival(latch);
+    (void)fail_kernel(default_stream());
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_synchronize(default_stream(), LONG));
+    expect(WEIR_ERROR_TIMEOUT, weir_runtime_close(rig.runtime, 0));
+}
+
+static void count_drop(void *counter) {
+    atomic_fetch_add((atomic_int *)counter, 100);
+}
+
+CASE(a_host_function_that_the_host_programs_abort_drops_is_missed) {
+    int (*abort_device)(int32_t device, uint32_t milliseconds) = NULL;
+    *(void **)&abort_device = driver_function("aclrtDeviceTaskAbort");
+    atomic_int fate = 0;
+    (void)gate(default_stream());
+    ok(weir_stream_launch(default_stream(), bump, &fate, &(weir_work_t){sizeof(weir_work_t), .dropped = count_drop}));
+    assert_int_equal(abort_device(0, 1000), 0);
+    expect(WEIR_ERROR_ABORTED, weir_stream_synchronize(default_stream(), LONG));
+    ok(weir_stream_recover(default_stream(), NULL, LONG));
+    assert_int_equal(fate, 100);
+}
+
+CASE(a_staged_copy_that_fails_midway_is_finished_by_blocking) {
+    char *pinned = allocate(WEIR_MEMORY_PINNED_HOST, 64);
+    char *device = allocate(WEIR_MEMORY_DEVICE, 64);
+    pinned[1] = 'x';
+    rig.fake->set(&(fake_settings_t){.failing = "aclrtMemcpyAsync", .code = 507002});
+    ok(weir_stream_copy(default_stream(), device, pinned + 1, 1, WEIR_COPY_TO_DEVICE));
+    assert_int_equal(*device, 'x');
+}
+
+CASE(an_internal_error_that_stops_the_context_is_a_device_fault) {
+    reopen((weir_config_t){.options = "acl.failure_mode=stop"});
+    fail_kernel_with(default_stream(), 507001);
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_synchronize(default_stream(), LONG));
+    ok(weir_device_recover(rig.device, &whole, LONG));
+    assert_works(default_stream());
 }
 
 CASE(host_functions_use_one_mechanism_and_a_thread_only_if_they_must) {
@@ -225,11 +285,14 @@ CASE(a_callback_that_comes_after_its_abort_is_harmless) {
     ok(weir_stream_launch(late, bump, &runs, NULL));
     await_arrival(latches[1]);
     eventually(weir_stream_recover(late, &force, SHORT) == WEIR_OK);
-    ok(weir_stream_launch(late, bump, &runs, NULL)); /* it gets the step that the dropped one had */
-    ok(weir_stream_wait_stream(late, ahead));
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(launch_kernel(native_of(late), block_on, new_latch()), 0);
+    static atomic_int later_runs;
+    for (int i = 0; i < 8; i++)
+        ok(weir_stream_launch(late, bump, &later_runs, NULL)); /* one gets the dropped one's step */
     open_latch(latches[0]);
-    ok(weir_stream_synchronize(late, LONG));
-    assert_int_equal(runs, 1);
+    assert_works(ahead);
+    assert_int_equal(runs + later_runs, 0);
 }
 
 CASE(unfit_host_memory_is_staged_and_an_unfit_device_address_blocks) {
@@ -333,7 +396,13 @@ int main(int argc, char **argv) {
         TEST(an_error_that_a_submit_function_consumed_fails_the_work_before_it),
         TEST(an_unknown_error_from_a_synchronize_is_not_forgotten),
         TEST(each_class_of_error_is_mapped_and_keeps_its_code),
-        TEST(timeouts_are_whole_milliseconds_and_leave_no_text_behind),
+        TEST(a_wait_does_not_expire_in_the_driver_and_leaves_no_text_behind),
+        TEST(an_event_on_an_import_fails_with_its_stream),
+        TEST(close_ends_although_an_imports_event_was_aborted),
+        TEST(close_waits_for_a_host_function_on_an_import_of_a_stopped_context),
+        TEST(a_host_function_that_the_host_programs_abort_drops_is_missed),
+        TEST(a_staged_copy_that_fails_midway_is_finished_by_blocking),
+        TEST(an_internal_error_that_stops_the_context_is_a_device_fault),
         TEST(host_functions_use_one_mechanism_and_a_thread_only_if_they_must),
         TEST(a_callback_that_comes_after_its_abort_is_harmless),
         TEST(unfit_host_memory_is_staged_and_an_unfit_device_address_blocks),

@@ -9,11 +9,6 @@ static bool is_xre5(void) {
     return has(WEIR_CAP_ASYNC_COPY);
 }
 
-static int return_code(void *native, void *code) {
-    (void)native;
-    return *(const int *)code;
-}
-
 static weir_status_t submit_code(weir_stream_t stream, int code) {
     return weir_stream_submit(stream, return_code, &code, NULL);
 }
@@ -59,12 +54,17 @@ static int launch_nothing(void *native, void *arg) {
 
 CASE(not_supported_is_a_fault_only_on_a_stream_that_has_one) {
     weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
     expect(is_xre5() ? WEIR_ERROR_BACKEND : WEIR_ERROR_UNSUPPORTED, submit_code(stream, NOT_SUPPORTED));
+    assert_int_equal(weir_last_vendor_code(), NOT_SUPPORTED);
+    open_gate(closed);
     assert_works(stream);
     (void)fail_kernel(stream);
     ok(weir_set_current_device(rig.device, 0));
     eventually(launch_nothing(native_of(stream), NULL) == NOT_SUPPORTED);
-    expect(WEIR_ERROR_STREAM_FAULT, weir_event_record(new_event(0), stream));
+    weir_event_t event = new_event(0);
+    eventually(weir_event_record(event, stream) == WEIR_ERROR_STREAM_FAULT); /* at once, unless the machine stalls */
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
     assert_int_equal(weir_last_vendor_code(), KERNEL_FAULT);
     ok(weir_stream_recover(stream, NULL, LONG));
     ok(weir_stream_submit(stream, launch_nothing, NULL, NULL));
@@ -83,6 +83,7 @@ CASE(a_fault_that_spreads_through_an_event_loses_the_device) {
         gate_t *closed = gate(stream);
         (void)fail_kernel(stream);
         weir_event_t event = record(stream);
+        ok(weir_stream_submit(stream, launch_nothing, NULL, NULL));
         open_gate(closed);
         expect(is_xre5() ? WEIR_ERROR_STREAM_FAULT : WEIR_ERROR_DEVICE_LOST,
                by_event ? weir_event_synchronize(event, LONG) : weir_stream_synchronize(stream, LONG));

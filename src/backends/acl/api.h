@@ -11,11 +11,11 @@ enum {
     WEIR__ACL_TIMESTAMPS_REVERSED = 107007,
     WEIR__ACL_ALREADY_SUBSCRIBED = 107011,
     WEIR__ACL_NOT_SUPPORTED = 207000,
+    WEIR__ACL_FIRST_INTERNAL_ERROR = 500000,
     WEIR__ACL_STREAM_NOT_COMPLETE = 507004,
     WEIR__ACL_EVENT_NOT_COMPLETE = 507006,
     WEIR__ACL_REPORT_TIMEOUT = 507012,
-    WEIR__ACL_STREAM_TIMEOUT = 507046,
-    WEIR__ACL_EVENT_TIMEOUT = 507047
+    WEIR__ACL_STREAM_TIMEOUT = 507046
 };
 
 enum {
@@ -88,7 +88,6 @@ enum { WEIR__ACL_MEMORY_DAMAGE = 1 };
     X(REQUIRED, int, aclrtDestroyEvent, (void *event)) \
     X(REQUIRED, int, aclrtRecordEvent, (void *event, void *stream)) \
     X(REQUIRED, int, aclrtQueryEventStatus, (void *event, int *status)) \
-    X(OPTIONAL, int, aclrtSynchronizeEventWithTimeout, (void *event, int32_t milliseconds)) \
     X(REQUIRED, int, aclrtEventElapsedTime, (float *milliseconds, void *start, void *end)) \
     X(REQUIRED, int, aclrtMalloc, (void **pointer, size_t size, int policy)) \
     X(REQUIRED, int, aclrtFree, (void *pointer)) \

@@ -1,6 +1,6 @@
 /* Host functions. From CANN 8.5 the driver has a thread for them; before, it needs one of ours for each device. */
 #include "backends/acl/slots.h"
-#include "backends/acl/tickets.h"
+#include "backends/tickets.h"
 #include "base/thread.h"
 
 /* The driver's wait cannot be interrupted, so this is how long a close may wait for the thread. */
@@ -80,7 +80,7 @@ static weir_status_t launch(weir__acl_device_t *device, const weir_backend_strea
     const weir__acl_stream_t *state = stream->state;
     bool subscribed = state != NULL && state->subscribed;
     if (!subscribed && session->api.aclrtLaunchHostFunc != NULL) {
-        int code = session->api.aclrtLaunchHostFunc(stream->native, weir__acl_ticket_redeem, ticket);
+        int code = session->api.aclrtLaunchHostFunc(stream->native, weir__ticket_redeem, ticket);
         bool declined = code == WEIR__ACL_NOT_SUPPORTED || code == WEIR__ACL_ALREADY_SUBSCRIBED;
         if (!declined) return weir__acl_check(session, stream, "aclrtLaunchHostFunc", code);
         weir__acl_forget_text(session);
@@ -89,16 +89,16 @@ static weir_status_t launch(weir__acl_device_t *device, const weir_backend_strea
     if (state == NULL) return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "an imported stream cannot queue host functions");
     weir_status_t status = subscribed ? WEIR_OK : subscribe(device, stream);
     if (status != WEIR_OK) return status;
-    return WEIR__ACL_ON(session, stream, aclrtLaunchCallback, weir__acl_ticket_redeem, ticket, WEIR__ACL_CALLBACK_BLOCK,
+    return WEIR__ACL_ON(session, stream, aclrtLaunchCallback, weir__ticket_redeem, ticket, WEIR__ACL_CALLBACK_BLOCK,
                         stream->native);
 }
 
 weir_status_t weir__acl_stream_launch(void *self, int device, const weir_backend_stream_t *stream,
                                       weir_backend_call_t *call) {
     weir__acl_device_t *owner = &((weir__acl_session_t *)self)->devices[device];
-    void *ticket = weir__acl_ticket_issue(owner, stream, call);
+    void *ticket = weir__ticket_issue(owner, stream, call);
     if (ticket == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
     weir_status_t status = launch(owner, stream, ticket);
-    if (status != WEIR_OK) weir__acl_ticket_return(ticket);
+    if (status != WEIR_OK) weir__ticket_return(ticket);
     return status;
 }

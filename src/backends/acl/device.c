@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "backends/acl/slots.h"
-#include "backends/acl/tickets.h"
+#include "backends/tickets.h"
 #include "base/error.h"
 
 /* The driver takes 0 for no limit. This is what it gives one stream's abort. */
@@ -93,11 +93,13 @@ weir_status_t weir__acl_device_abort(void *self, int device) {
     keep_damage(state, damage);
 
     atomic_fetch_add(&device_aborts[device], 1);
-    weir__acl_tickets_void(state, NULL);
+    weir__tickets_void(state, NULL);
     weir_status_t status = WEIR__ACL(session, aclrtDeviceTaskAbort, device, ABORT_MILLISECONDS);
     atomic_fetch_add(&device_aborts[device], 1);
-    if (status == WEIR_OK) atomic_store(&state->damaged, false);
-    return status;
+    if (status != WEIR_OK) return status;
+    weir__acl_drop_import_events(state, NULL);
+    atomic_store(&state->damaged, false);
+    return WEIR_OK;
 }
 
 static void log_lost_data(const weir__acl_session_t *session, int device, const weir__acl_bad_range_t *ranges,

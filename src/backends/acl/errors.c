@@ -92,12 +92,19 @@ static void take_text(const weir__acl_session_t *session, char *buffer, size_t s
     }
 }
 
+/* The firmware's errors mostly come as internal ones. */
+static bool may_be_a_tasks(int code) {
+    weir_status_t status = row_for(code)->status;
+    if (code == WEIR__ACL_STREAM_NOT_COMPLETE || status == WEIR_ERROR_ABORTED) return false;
+    return weir__is_fault(status) || (status == WEIR_ERROR_BACKEND && code >= WEIR__ACL_FIRST_INTERNAL_ERROR);
+}
+
 /* In stop mode a failed task fails its whole context, which then shows in a query of any stream. */
 static bool context_has_stopped(const weir__acl_session_t *session) {
     int state = 0;
     int code = session->api.aclrtStreamQuery(NULL, &state);
     if (code != 0) weir__acl_forget_text(session);
-    return code != 0 && weir__is_fault(row_for(code)->status);
+    return may_be_a_tasks(code);
 }
 
 static bool is_known_alive(const weir__acl_session_t *session, int32_t device) {
@@ -107,10 +114,11 @@ static bool is_known_alive(const weir__acl_session_t *session, int32_t device) {
 }
 
 /* The code alone does not say how far a fault reaches. */
-static weir_status_t find_reach(weir__acl_session_t *session, weir_status_t status) {
+static weir_status_t find_reach(weir__acl_session_t *session, int code) {
+    weir_status_t status = row_for(code)->status;
     int32_t device = -1;
-    if (!weir__is_fault(status) || session->api.aclrtGetDevice(&device) != 0) return status;
-    if (status == WEIR_ERROR_STREAM_FAULT && context_has_stopped(session)) status = WEIR_ERROR_DEVICE_FAULT;
+    if (!may_be_a_tasks(code) || session->api.aclrtGetDevice(&device) != 0) return status;
+    if (status != WEIR_ERROR_DEVICE_LOST && context_has_stopped(session)) status = WEIR_ERROR_DEVICE_FAULT;
     if (status == WEIR_ERROR_DEVICE_LOST && is_known_alive(session, device)) status = WEIR_ERROR_DEVICE_FAULT;
     if (status == WEIR_ERROR_DEVICE_FAULT && device >= 0 && device < session->device_count) {
         atomic_store(&session->devices[device].damaged, true);
@@ -122,7 +130,7 @@ weir__acl_error_t weir__acl_describe(weir__acl_session_t *session, const char *c
     char text[WEIR__MESSAGE_SIZE];
     take_text(session, text, sizeof text);
     const weir__vendor_code_t *row = row_for(code);
-    weir__acl_error_t error = {.status = find_reach(session, row->status), .code = code};
+    weir__acl_error_t error = {.status = find_reach(session, code), .code = code};
     bool mendable = error.status == WEIR_ERROR_DEVICE_FAULT && session->api.aclrtDeviceTaskAbort != NULL;
     weir__text_append(error.text, sizeof error.text, "%s: %s%s%s%s", call, row->meaning,
                       mendable ? ", which only WEIR_RECOVER_WHOLE_DEVICE mends" : "", text[0] != '\0' ? ": " : "",

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 
 #include "backends/acl/api.h"
+#include "base/list.h"
 #include "base/waiting.h"
 
 enum { WEIR__ACL_MOST_DEVICES = 128, WEIR__ACL_ALIGNMENT = 64 };
@@ -29,6 +30,16 @@ typedef struct {
     weir__acl_error_t fault; /* fixed once its status is set */
 } weir__acl_stream_t;
 
+/* The core does not say which imported stream an event is on, and one that an abort has dropped never fires. So an
+ * event on such a stream remembers it, and is in its device's list. */
+typedef struct {
+    void *native;
+    bool on_import; /* these two change only in a record */
+    weir_backend_stream_t import;
+    weir__link_t link;    /* guarded by the session's lock */
+    _Atomic bool dropped; /* a flag that releases nothing */
+} weir__acl_event_t;
+
 typedef struct {
     weir__acl_session_t *session;
     _Atomic(void *) context;                   /* the default one, or NULL until the device is in use */
@@ -39,6 +50,7 @@ typedef struct {
     bool has_report_thread;
     uv_thread_t report_thread;
     size_t subscribers;
+    weir__link_t import_events;
 } weir__acl_device_t;
 
 struct weir__acl_session {

@@ -31,11 +31,8 @@ void weir__acl_report_threads_stop(weir__acl_session_t *session);
 
 /* progress.c */
 weir_status_t weir__acl_stream_query(void *self, int device, const weir_backend_stream_t *stream);
-weir_status_t weir__acl_stream_wait_for(void *self, int device, const weir_backend_stream_t *stream, uint64_t timeout);
 weir_status_t weir__acl_stream_synchronize(void *self, int device, const weir_backend_stream_t *stream);
 weir_status_t weir__acl_event_query(void *self, int device, const weir_backend_stream_t *stream, void *event);
-weir_status_t weir__acl_event_wait_for(void *self, int device, const weir_backend_stream_t *stream, void *event,
-                                       uint64_t timeout);
 weir_status_t weir__acl_event_synchronize(void *self, int device, const weir_backend_stream_t *stream, void *event);
 
 /* event.c */
@@ -44,6 +41,9 @@ weir_status_t weir__acl_event_destroy(void *self, int device, void *event);
 weir_status_t weir__acl_event_record(void *self, int device, const weir_backend_stream_t *stream, void *event);
 weir_status_t weir__acl_stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event);
 weir_status_t weir__acl_event_elapsed(void *self, int device, void *start, void *end, int64_t *out_ns);
+
+/* Notes that an abort has dropped the records on an imported stream, or with NULL on all of the device's. */
+void weir__acl_drop_import_events(weir__acl_device_t *device, const weir_backend_stream_t *stream);
 
 /* memory.c */
 weir_status_t weir__acl_memory_alloc(void *self, int device, weir_memory_t kind, size_t size, void **out);

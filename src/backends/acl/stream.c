@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "backends/acl/slots.h"
-#include "backends/acl/tickets.h"
+#include "backends/tickets.h"
 #include "base/error.h"
 
 enum { MODE_UNSET = -1 };
@@ -100,8 +100,8 @@ weir_status_t weir__acl_stream_destroy(void *self, int device, const weir_backen
     weir__acl_session_t *session = self;
     weir__acl_device_t *owner = &session->devices[device];
     bool gently = ended_well(stream->state, device) && !atomic_load(&owner->damaged);
-    if (!gently) weir__acl_tickets_void(owner, stream);
-    if (weir__acl_tickets_linger(owner, stream)) return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "a host function still runs");
+    weir__tickets_void(owner, stream);
+    if (weir__tickets_linger(owner, stream)) return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "a host function still runs");
     weir__acl_unsubscribe(owner, stream);
     weir_status_t status = gently ? WEIR__ACL_ON(session, stream, aclrtDestroyStream, stream->native)
                                   : WEIR__ACL(session, aclrtDestroyStreamForce, stream->native);
@@ -113,6 +113,8 @@ weir_status_t weir__acl_stream_abort(void *self, int device, const weir_backend_
     weir__acl_session_t *session = self;
     weir__acl_stream_t *state = stream->state;
     if (state != NULL) atomic_store(&state->aborted, true);
-    weir__acl_tickets_void(&session->devices[device], stream);
-    return WEIR__ACL(session, aclrtStreamAbort, stream->native);
+    weir__tickets_void(&session->devices[device], stream);
+    weir_status_t status = WEIR__ACL(session, aclrtStreamAbort, stream->native);
+    if (status == WEIR_OK) weir__acl_drop_import_events(&session->devices[device], stream);
+    return status;
 }

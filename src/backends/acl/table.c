@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "backends/acl/slots.h"
-#include "backends/acl/tickets.h"
+#include "backends/tickets.h"
 #include "base/error.h"
 
 enum { FEW_EVENTS = 1023, MANY_EVENTS = 65535 };
@@ -97,7 +97,10 @@ static weir_status_t start(weir__acl_session_t *session) {
     if (status == WEIR_OK) status = count_devices(session, &count);
     if (status != WEIR_OK) return status;
     session->device_count = (int)weir__min(count, WEIR__ACL_MOST_DEVICES);
-    for (int device = 0; device < session->device_count; device++) session->devices[device].session = session;
+    for (int device = 0; device < session->device_count; device++) {
+        session->devices[device].session = session;
+        weir__list_init(&session->devices[device].import_events);
+    }
     learn_chip(session);
     return weir__monitor_init(&session->monitor);
 }
@@ -113,7 +116,6 @@ static weir_status_t open_acl(const weir_backend_host_t *host, weir_backend_t *t
     }
     if (session->api.aclrtStreamAbort == NULL) table->stream_abort = NULL;
     if (session->api.aclrtDeviceTaskAbort == NULL) table->device_abort = NULL;
-    if (session->api.aclrtSynchronizeEventWithTimeout == NULL) table->event_wait_for = NULL;
     read_version(&session->api, out->version, sizeof out->version);
     weir__acl_forget_text(session);
     out->self = session;
@@ -125,7 +127,7 @@ static void close_acl(void *self) {
     weir__acl_session_t *session = self;
     weir__acl_report_threads_stop(session);
     for (weir__acl_device_t *device = session->devices; device < session->devices + session->device_count; device++) {
-        weir__acl_tickets_void(device, NULL);
+        weir__tickets_void(device, NULL);
         free(atomic_load(&device->damage));
     }
     weir__monitor_destroy(&session->monitor);
@@ -176,8 +178,6 @@ const weir_backend_t *weir__acl_entry(const weir_backend_host_t *host) {
         .copy = weir__acl_copy,
         .stream_query = weir__acl_stream_query,
         .event_query = weir__acl_event_query,
-        .stream_wait_for = weir__acl_stream_wait_for,
-        .event_wait_for = weir__acl_event_wait_for,
         .stream_launch = weir__acl_stream_launch,
         .stream_copy = weir__acl_stream_copy,
         .stream_fill = weir__acl_stream_fill,

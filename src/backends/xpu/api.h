@@ -7,7 +7,6 @@
 
 enum {
     WEIR__XPU_NOT_READY = 600,
-    WEIR__XPU_NOT_SUPPORTED = 712, /* also what a faulted stream says to new work */
     WEIR__XPU_TIMEOUT = 715,
     WEIR__XPU_BUSY = 716,
     WEIR__XPU_FAULT_SPREAD = 720,

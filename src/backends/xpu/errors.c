@@ -11,7 +11,7 @@
 #define REAL_WAIT WEIR_MS(1000)
 enum { MOST_INSTANT_TIMEOUTS = 3 };
 
-enum { CUDA_OUT_OF_MEMORY = 2, OUT_OF_DEVICE_MEMORY = 705, FIRST_SHARED_CODE = 700, FIRST_DRIVER_CODE = 800 };
+enum { CUDA_OUT_OF_MEMORY = 2, OUT_OF_DEVICE_MEMORY = 705 };
 
 #define ONE(code) code, code
 
@@ -121,18 +121,4 @@ weir_status_t weir__xpu_await(const weir__xpu_session_t *session, const char *ca
             return weir__xpu_check_outcome(session, call, code);
         }
     }
-}
-
-static bool may_be_a_fault(const weir__xpu_session_t *session, int code) {
-    int magnitude = magnitude_of(code);
-    if (!weir__xpu_is_xre5(session)) {
-        return magnitude == WEIR__XPU_NOT_SUPPORTED || look_up(session, code).status == WEIR_ERROR_STREAM_FAULT;
-    }
-    return magnitude >= FIRST_SHARED_CODE && magnitude < FIRST_DRIVER_CODE && magnitude != OUT_OF_DEVICE_MEMORY;
-}
-
-weir_status_t weir__xpu_check_submission(const weir__xpu_session_t *session, void *stream, const char *call, int code) {
-    if (!may_be_a_fault(session, code)) return weir__xpu_check(session, call, code);
-    weir_status_t health = weir__xpu_await(session, "xpu_wait", session->api.xpu_wait, stream);
-    return weir__is_fault(health) ? health : weir__xpu_check(session, call, code);
 }

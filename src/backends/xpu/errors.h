@@ -19,14 +19,11 @@ static inline bool weir__xpu_code_is(int code, int magnitude) {
     return code == magnitude || code == -magnitude;
 }
 
-/* For a call that names no stream. */
+/* For most calls. */
 weir_status_t weir__xpu_check(const weir__xpu_session_t *session, const char *call, int code);
 
 /* For the making of a stream or an event. */
 weir_status_t weir__xpu_check_creation(const weir__xpu_session_t *session, const char *call, int code);
-
-/* For a call that adds work. Where the code leaves the stream's health open, this waits for the stream to learn it. */
-weir_status_t weir__xpu_check_submission(const weir__xpu_session_t *session, void *stream, const char *call, int code);
 
 /* For an answer about work that has been submitted. */
 weir_status_t weir__xpu_check_outcome(const weir__xpu_session_t *session, const char *call, int code);

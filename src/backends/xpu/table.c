@@ -10,8 +10,6 @@
 #define LARGEST_COPY ((size_t)256 << 20)
 
 #define XPU(session, function, ...) weir__xpu_check(session, #function, (session)->api.function(__VA_ARGS__))
-#define XPU_ON(session, stream, function, ...)                                                                         \
-    weir__xpu_check_submission(session, (stream)->native, #function, (session)->api.function(__VA_ARGS__))
 
 /* ---- Devices ---- */
 
@@ -81,7 +79,8 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
         weir__text_copy(out->name, sizeof out->name, "Kunlunxin XPU");
     }
     out->capabilities = WEIR_CAP_ASYNC_COPY;
-    out->quirks = weir__xpu_is_xre5(session) ? 0 : WEIR_BACKEND_EVENTS_SPREAD_FAULTS;
+    out->quirks =
+        WEIR_BACKEND_REFUSALS_HIDE_FAULTS | (weir__xpu_is_xre5(session) ? 0 : WEIR_BACKEND_EVENTS_SPREAD_FAULTS);
     return WEIR_OK;
 }
 
@@ -115,7 +114,7 @@ static weir_status_t device_current(void *self, int *out) {
 /* ---- Streams ---- */
 
 static weir_status_t translate(void *self, int device, const weir_backend_stream_t *stream, int code) {
-    return weir__xpu_check_submission(self, stream->native, "XRE", code);
+    return weir__xpu_check(self, "XRE", code);
 }
 
 static weir_status_t stream_create(void *self, int device, weir_priority_t priority,
@@ -136,7 +135,7 @@ static weir_status_t stream_synchronize(void *self, int device, const weir_backe
 
 static weir_status_t stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event) {
     const weir__xpu_session_t *session = self;
-    return XPU_ON(session, stream, xpu_stream_wait_event, stream->native, event);
+    return XPU(session, xpu_stream_wait_event, stream->native, event);
 }
 
 /* ---- Events ---- */
@@ -153,7 +152,7 @@ static weir_status_t event_destroy(void *self, int device, void *event) {
 
 static weir_status_t event_record(void *self, int device, const weir_backend_stream_t *stream, void *event) {
     const weir__xpu_session_t *session = self;
-    return XPU_ON(session, stream, xpu_event_record, event, stream->native);
+    return XPU(session, xpu_event_record, event, stream->native);
 }
 
 static weir_status_t event_synchronize(void *self, int device, const weir_backend_stream_t *stream, void *event) {
@@ -201,9 +200,8 @@ static weir_status_t stream_copy(void *self, int device, const weir_backend_stre
     const weir__xpu_session_t *session = self;
     if ((copy->flags & WEIR_BACKEND_COPY_PAGEABLE) != 0) return WEIR_ERROR_UNSUPPORTED;
     for (size_t done = 0; done < copy->size; done += LARGEST_COPY) {
-        weir_status_t status =
-            XPU_ON(session, stream, xpu_memcpy_async, (char *)copy->dst + done, (const char *)copy->src + done,
-                   weir__min(copy->size - done, LARGEST_COPY), kind_of(copy), stream->native);
+        weir_status_t status = XPU(session, xpu_memcpy_async, (char *)copy->dst + done, (const char *)copy->src + done,
+                                   weir__min(copy->size - done, LARGEST_COPY), kind_of(copy), stream->native);
         /* Pieces that are queued cannot be taken back, so only a recovery can say when the memory is free again. */
         if (status != WEIR_OK) return done == 0 || weir__is_fault(status) ? status : WEIR_ERROR_STREAM_FAULT;
     }

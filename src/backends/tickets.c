@@ -1,4 +1,4 @@
-#include "backends/acl/tickets.h"
+#include "backends/tickets.h"
 
 #include "base/handle.h"
 
@@ -18,10 +18,9 @@ static void finalize(void *ticket) {
     (void)ticket;
 }
 
-static weir__table_t tickets = WEIR__TABLE(WEIR__HANDLE_ACL_TICKET, "host function", ticket_t, finalize);
+static weir__table_t tickets = WEIR__TABLE(WEIR__HANDLE_TICKET, "host function", ticket_t, finalize);
 
-void *weir__acl_ticket_issue(const weir__acl_device_t *device, const weir_backend_stream_t *stream,
-                             weir_backend_call_t *call) {
+void *weir__ticket_issue(const void *device, const weir_backend_stream_t *stream, weir_backend_call_t *call) {
     ticket_t *ticket = weir__slot_take(&tickets, device);
     if (ticket == NULL) return NULL;
     ticket->native = stream->native;
@@ -37,7 +36,7 @@ static bool move(ticket_t *ticket, stage_t from, stage_t to) {
     return atomic_compare_exchange_strong(&ticket->stage, &from, to);
 }
 
-void weir__acl_ticket_redeem(void *ticket) {
+void weir__ticket_redeem(void *ticket) {
     ticket_t *pinned = weir__handle_pin(&tickets, (uintptr_t)ticket);
     if (pinned == NULL) return;
     if (move(pinned, QUEUED, RUNNING)) {
@@ -48,7 +47,7 @@ void weir__acl_ticket_redeem(void *ticket) {
     weir__slot_unpin(&pinned->slot);
 }
 
-void weir__acl_ticket_return(void *ticket) {
+void weir__ticket_return(void *ticket) {
     ticket_t *pinned = weir__handle_pin(&tickets, (uintptr_t)ticket);
     if (pinned == NULL) return;
     (void)weir__slot_retire(&pinned->slot);
@@ -60,10 +59,13 @@ typedef struct {
     bool found;
 } search_t;
 
+static bool matches(const search_t *search, const ticket_t *ticket) {
+    return search->stream == NULL || search->stream->native == ticket->native;
+}
+
 static void void_ticket(void *object, void *arg) {
     ticket_t *ticket = object;
-    const search_t *search = arg;
-    if (search->stream != NULL && search->stream->native != ticket->native) return;
+    if (!matches(arg, ticket)) return;
     if (move(ticket, QUEUED, ENDED)) {
         (void)weir__slot_retire(&ticket->slot);
         return;
@@ -72,17 +74,17 @@ static void void_ticket(void *object, void *arg) {
     if (!move(ticket, RUNNING, LINGERING)) atomic_fetch_sub(&lingering, 1);
 }
 
-void weir__acl_tickets_void(const weir__acl_device_t *device, const weir_backend_stream_t *stream) {
+void weir__tickets_void(const void *device, const weir_backend_stream_t *stream) {
     weir__table_visit(&tickets, device, void_ticket, &(search_t){stream, false});
 }
 
 static void find_lingering(void *object, void *arg) {
     ticket_t *ticket = object;
     search_t *search = arg;
-    if (search->stream->native == ticket->native && atomic_load(&ticket->stage) == LINGERING) search->found = true;
+    if (matches(search, ticket) && atomic_load(&ticket->stage) == LINGERING) search->found = true;
 }
 
-bool weir__acl_tickets_linger(const weir__acl_device_t *device, const weir_backend_stream_t *stream) {
+bool weir__tickets_linger(const void *device, const weir_backend_stream_t *stream) {
     search_t search = {stream, false};
     if (atomic_load(&lingering) > 0) weir__table_visit(&tickets, device, find_lingering, &search);
     return search.found;

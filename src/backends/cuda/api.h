@@ -1,0 +1,61 @@
+/* The part of CUDA's driver API that Weir uses, in its own words. Contexts, streams and events are `void *`, and enums
+ * `int`. The names are those of the symbols: where there is a _v2, the plain name is an older function. */
+#ifndef WEIR_BACKENDS_CUDA_API_H
+#define WEIR_BACKENDS_CUDA_API_H
+
+#include "backends/vendor.h"
+
+enum { WEIR__CUDA_STUB_LIBRARY = 34, WEIR__CUDA_NOT_READY = 600 };
+
+enum {
+    WEIR__CUDA_STREAM_NON_BLOCKING = 0x1,
+    WEIR__CUDA_EVENT_DISABLE_TIMING = 0x2,
+    WEIR__CUDA_HOST_ALLOC_PORTABLE = 0x1,
+    WEIR__CUDA_HAS_PRIORITIES = 78,
+    WEIR__CUDA_HAS_MEMORY_POOLS = 115
+};
+
+typedef unsigned long long weir__cuda_address_t;
+
+/* clang-format off */
+#define WEIR__CUDA_FUNCTIONS(X) \
+    X(REQUIRED, int, cuInit, (unsigned flags)) \
+    X(REQUIRED, int, cuDriverGetVersion, (int *version)) \
+    X(REQUIRED, int, cuGetErrorString, (int code, const char **text)) \
+    X(REQUIRED, int, cuDeviceGetCount, (int *count)) \
+    X(REQUIRED, int, cuDeviceGet, (int *device, int ordinal)) \
+    X(REQUIRED, int, cuDeviceGetName, (char *name, int size, int device)) \
+    X(REQUIRED, int, cuDeviceGetAttribute, (int *value, int attribute, int device)) \
+    X(REQUIRED, int, cuDevicePrimaryCtxRetain, (void **context, int device)) \
+    X(REQUIRED, int, cuCtxGetCurrent, (void **context)) \
+    X(REQUIRED, int, cuCtxSetCurrent, (void *context)) \
+    X(REQUIRED, int, cuCtxGetDevice, (int *device)) \
+    X(REQUIRED, int, cuCtxGetStreamPriorityRange, (int *least, int *greatest)) \
+    X(REQUIRED, int, cuStreamCreateWithPriority, (void **stream, unsigned flags, int priority)) \
+    X(REQUIRED, int, cuStreamDestroy_v2, (void *stream)) \
+    X(REQUIRED, int, cuStreamQuery, (void *stream)) \
+    X(REQUIRED, int, cuStreamSynchronize, (void *stream)) \
+    X(REQUIRED, int, cuStreamWaitEvent, (void *stream, void *event, unsigned flags)) \
+    X(REQUIRED, int, cuLaunchHostFunc, (void *stream, void (*fn)(void *arg), void *arg)) \
+    X(REQUIRED, int, cuEventCreate, (void **event, unsigned flags)) \
+    X(REQUIRED, int, cuEventDestroy_v2, (void *event)) \
+    X(REQUIRED, int, cuEventRecord, (void *event, void *stream)) \
+    X(REQUIRED, int, cuEventQuery, (void *event)) \
+    X(REQUIRED, int, cuEventSynchronize, (void *event)) \
+    X(REQUIRED, int, cuEventElapsedTime, (float *milliseconds, void *start, void *end)) \
+    X(REQUIRED, int, cuMemAlloc_v2, (weir__cuda_address_t *address, size_t size)) \
+    X(REQUIRED, int, cuMemFree_v2, (weir__cuda_address_t address)) \
+    X(OPTIONAL, int, cuMemAllocAsync, (weir__cuda_address_t *address, size_t size, void *stream)) \
+    X(OPTIONAL, int, cuMemFreeAsync, (weir__cuda_address_t address, void *stream)) \
+    X(REQUIRED, int, cuMemHostAlloc, (void **pointer, size_t size, unsigned flags)) \
+    X(REQUIRED, int, cuMemFreeHost, (void *pointer)) \
+    X(REQUIRED, int, cuMemGetInfo_v2, (size_t *free_bytes, size_t *total_bytes)) \
+    X(REQUIRED, int, cuMemcpyAsync, (weir__cuda_address_t dst, weir__cuda_address_t src, size_t size, void *stream)) \
+    X(REQUIRED, int, cuMemsetD8Async, (weir__cuda_address_t dst, unsigned char value, size_t size, void *stream))
+/* clang-format on */
+
+typedef struct {
+    WEIR__CUDA_FUNCTIONS(WEIR__FUNCTION_FIELD)
+} weir__cuda_api_t;
+
+#endif

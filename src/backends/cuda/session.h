@@ -1,0 +1,34 @@
+/* One runtime's hold on the CUDA driver: loading it, its devices and its error codes. */
+#ifndef WEIR_BACKENDS_CUDA_SESSION_H
+#define WEIR_BACKENDS_CUDA_SESSION_H
+
+#include <stdatomic.h>
+
+#include "backends/cuda/api.h"
+
+typedef struct {
+    int handle;
+    bool has_pools;
+    _Atomic(void *) context; /* the primary one, or NULL until the device is in use; the rest is fixed at open */
+} weir__cuda_device_t;
+
+typedef struct {
+    const weir_backend_host_t *host;
+    weir__cuda_api_t api;
+    int device_count;
+    weir__cuda_device_t devices[];
+} weir__cuda_session_t;
+
+/* Gives WEIR_OK for 0, and else fails the running slot. */
+weir_status_t weir__cuda_check(const weir__cuda_session_t *session, const char *call, int code);
+#define WEIR__CUDA(session, function, ...) weir__cuda_check(session, #function, (session)->api.function(__VA_ARGS__))
+
+/* Slots. */
+weir_status_t weir__cuda_open(const weir_backend_host_t *host, weir_backend_t *table, weir_backend_instance_t *out);
+void weir__cuda_close(void *self);
+weir_status_t weir__cuda_device_describe(void *self, int device, weir_backend_device_t *out);
+weir_status_t weir__cuda_device_bind(void *self, int device, void **out_saved);
+void weir__cuda_device_restore(void *self, void *saved);
+weir_status_t weir__cuda_device_current(void *self, int *out);
+
+#endif

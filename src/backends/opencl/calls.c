@@ -1,0 +1,133 @@
+#include "backends/opencl/calls.h"
+
+#include <stdlib.h>
+
+#include "backends/opencl/ledger.h"
+#include "base/error.h"
+
+typedef struct pending {
+    struct pending *next;
+    weir_backend_call_t *call;
+    void *reached; /* the marker in front of it */
+    void *ended;   /* the user event */
+} pending_t;
+
+/* One queue's host functions, in order. It exists while there are any, and has one helper. */
+typedef struct weir__cl_line {
+    struct weir__cl_line *next;
+    weir__cl_session_t *session;
+    const void *queue;
+    weir__job_t job;
+    pending_t *head; /* stays while it runs */
+    pending_t *tail;
+} line_t;
+
+static line_t **find_line(weir__cl_session_t *session, const void *queue) {
+    line_t **link = &session->lines;
+    while (*link != NULL && (*link)->queue != queue) link = &(*link)->next;
+    return link;
+}
+
+/* The user event is completed whatever happened: drivers mishandle one that fails. */
+static void let_queue_go(const weir__cl_api_t *api, const pending_t *pending) {
+    if (pending->reached != NULL) (void)api->clReleaseEvent(pending->reached);
+    if (pending->ended == NULL) return;
+    (void)api->clSetUserEventStatus(pending->ended, WEIR__CL_COMPLETE);
+    (void)api->clReleaseEvent(pending->ended);
+}
+
+static void serve_line(void *arg) {
+    line_t *line = arg;
+    weir__cl_session_t *session = line->session;
+    weir__lock(&session->monitor);
+    for (pending_t *pending; (pending = line->head) != NULL; free(pending)) {
+        weir__unlock(&session->monitor);
+        if (session->api.clWaitForEvents(1, &pending->reached) == 0) (void)pending->call->run(pending->call);
+        let_queue_go(&session->api, pending);
+        weir__lock(&session->monitor);
+        line->head = pending->next;
+    }
+    *find_line(session, line->queue) = line->next;
+    weir__broadcast(&session->monitor);
+    weir__unlock(&session->monitor);
+    free(line);
+}
+
+static weir_status_t start_line(weir__cl_session_t *session, const void *queue, pending_t *first, line_t **out) {
+    line_t *line = malloc(sizeof *line);
+    if (line == NULL) return WEIR__NO_MEMORY("a host function");
+    *line = (line_t){NULL, session, queue, {.run = serve_line, .arg = line}, first, first};
+    weir_status_t status = weir__helpers_post(&session->helpers, &line->job);
+    if (status == WEIR_OK)
+        *out = line;
+    else
+        free(line);
+    return status;
+}
+
+static weir_status_t join_line(weir__cl_session_t *session, const void *queue, pending_t *pending) {
+    weir_status_t status = WEIR_OK;
+    weir__lock(&session->monitor);
+    line_t **link = find_line(session, queue);
+    if (*link == NULL) {
+        status = start_line(session, queue, pending, link);
+    } else {
+        (*link)->tail->next = pending;
+        (*link)->tail = pending;
+    }
+    weir__unlock(&session->monitor);
+    return status;
+}
+
+static weir_status_t hold_queue(weir__cl_session_t *session, const weir_backend_stream_t *stream, pending_t *pending) {
+    void *context = NULL;
+    void *barrier = NULL;
+    int code = 0;
+    weir_status_t status = weir__cl_ledger_reserve(stream->state);
+    if (status != WEIR_OK) return status;
+    status = WEIR__CL(session, clGetCommandQueueInfo, stream->native, WEIR__CL_QUEUE_CONTEXT, sizeof context, &context,
+                      NULL);
+    if (status != WEIR_OK) return status;
+    pending->ended = session->api.clCreateUserEvent(context, &code);
+    status = weir__cl_check(session, "clCreateUserEvent", code);
+    if (status == WEIR_OK)
+        status = WEIR__CL(session, clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &pending->reached);
+    if (status != WEIR_OK) return status;
+    (void)session->api.clRetainEvent(pending->reached);
+    (void)weir__cl_ledger_add(stream->state, &session->api, pending->reached);
+
+    status = weir__cl_ledger_reserve(stream->state);
+    if (status == WEIR_OK)
+        status = WEIR__CL(session, clEnqueueBarrierWithWaitList, stream->native, 1, &pending->ended, &barrier);
+    if (status != WEIR_OK) return status;
+    (void)weir__cl_ledger_add(stream->state, &session->api, barrier);
+    return WEIR__CL(session, clFlush, stream->native);
+}
+
+weir_status_t weir__cl_stream_launch(void *self, int device, const weir_backend_stream_t *stream,
+                                     weir_backend_call_t *call) {
+    (void)device;
+    weir__cl_session_t *session = self;
+    pending_t *pending = malloc(sizeof *pending);
+    if (pending == NULL) return WEIR__NO_MEMORY("a host function");
+    *pending = (pending_t){.call = call};
+    weir_status_t status = hold_queue(session, stream, pending);
+    if (status == WEIR_OK) status = join_line(session, stream->native, pending);
+    if (status == WEIR_OK) return WEIR_OK;
+    let_queue_go(&session->api, pending);
+    free(pending);
+    return status;
+}
+
+void weir__cl_await_calls(weir__cl_session_t *session, const void *queue) {
+    weir__lock(&session->monitor);
+    while (*find_line(session, queue) != NULL) weir__monitor_wait(&session->monitor, WEIR_FOREVER);
+    weir__unlock(&session->monitor);
+}
+
+bool weir__cl_has_calls(weir__cl_session_t *session, const void *queue) {
+    weir__lock(&session->monitor);
+    bool has = *find_line(session, queue) != NULL;
+    weir__unlock(&session->monitor);
+    return has;
+}

@@ -1,0 +1,112 @@
+#include "backends/opencl/ledger.h"
+
+#include <stdlib.h>
+
+#include "base/error.h"
+
+enum { FIRST_CAPACITY = 64 };
+
+/* A ring of the entries from `first` up to `next`. */
+struct weir__cl_ledger {
+    const weir__cl_api_t *api;
+    uv_mutex_t lock; /* guards the rest; a leaf, held only across driver calls that do not wait */
+    void **events;
+    uint64_t capacity; /* a power of two */
+    uint64_t first;
+    uint64_t next;
+    uint64_t failed_at;
+    int failure; /* 0 if there has been none */
+};
+
+int weir__cl_status_of(const weir__cl_api_t *api, void *event) {
+    int status = 0;
+    int code = api->clGetEventInfo(event, WEIR__CL_EVENT_STATUS, sizeof status, &status, NULL);
+    return code != 0 ? code : status;
+}
+
+weir__cl_ledger_t *weir__cl_ledger_create(const weir__cl_api_t *api) {
+    weir__cl_ledger_t *ledger = calloc(1, sizeof *ledger);
+    if (ledger == NULL || uv_mutex_init(&ledger->lock) != 0) {
+        free(ledger);
+        return NULL;
+    }
+    ledger->api = api;
+    return ledger;
+}
+
+static void **entry(const weir__cl_ledger_t *ledger, uint64_t number) {
+    return &ledger->events[number & (ledger->capacity - 1)];
+}
+
+void weir__cl_ledger_destroy(weir__cl_ledger_t *ledger) {
+    for (; ledger->first < ledger->next; ledger->first++)
+        (void)ledger->api->clReleaseEvent(*entry(ledger, ledger->first));
+    uv_mutex_destroy(&ledger->lock);
+    free(ledger->events);
+    free(ledger);
+}
+
+static void note_failure(weir__cl_ledger_t *ledger, int status) {
+    if (status == WEIR__CL_COMPLETE || ledger->failure != 0) return;
+    ledger->failure = status;
+    ledger->failed_at = ledger->first;
+}
+
+static void settle_locked(weir__cl_ledger_t *ledger, uint64_t number) {
+    for (; ledger->first < ledger->next && ledger->first <= number; ledger->first++) {
+        int status = weir__cl_status_of(ledger->api, *entry(ledger, ledger->first));
+        if (status > WEIR__CL_COMPLETE) break;
+        note_failure(ledger, status);
+        (void)ledger->api->clReleaseEvent(*entry(ledger, ledger->first));
+    }
+}
+
+static bool grow(weir__cl_ledger_t *ledger) {
+    uint64_t capacity = weir__max(2 * ledger->capacity, FIRST_CAPACITY);
+    void **events = malloc(capacity * sizeof *events);
+    if (events == NULL) return false;
+    for (uint64_t number = ledger->first; number < ledger->next; number++)
+        events[number & (capacity - 1)] = *entry(ledger, number);
+    free(ledger->events);
+    ledger->events = events;
+    ledger->capacity = capacity;
+    return true;
+}
+
+weir_status_t weir__cl_ledger_reserve(weir__cl_ledger_t *ledger) {
+    if (ledger == NULL) return WEIR_OK;
+    uv_mutex_lock(&ledger->lock);
+    if (ledger->next - ledger->first == ledger->capacity) settle_locked(ledger, UINT64_MAX);
+    bool has_room = ledger->next - ledger->first < ledger->capacity || grow(ledger);
+    uv_mutex_unlock(&ledger->lock);
+    return has_room ? WEIR_OK : WEIR__NO_MEMORY("a command's event");
+}
+
+uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, const weir__cl_api_t *api, void *event) {
+    if (ledger == NULL) {
+        (void)api->clReleaseEvent(event);
+        return 0;
+    }
+    uv_mutex_lock(&ledger->lock);
+    uint64_t number = ledger->next++;
+    *entry(ledger, number) = event;
+    uv_mutex_unlock(&ledger->lock);
+    return number;
+}
+
+void weir__cl_ledger_fail(weir__cl_ledger_t *ledger, int status) {
+    if (ledger == NULL) return;
+    uv_mutex_lock(&ledger->lock);
+    settle_locked(ledger, UINT64_MAX);
+    note_failure(ledger, status);
+    uv_mutex_unlock(&ledger->lock);
+}
+
+int weir__cl_ledger_settle(weir__cl_ledger_t *ledger, uint64_t number) {
+    if (ledger == NULL) return 0;
+    uv_mutex_lock(&ledger->lock);
+    settle_locked(ledger, number);
+    int failure = ledger->failed_at <= number ? ledger->failure : 0;
+    uv_mutex_unlock(&ledger->lock);
+    return failure;
+}

@@ -1,0 +1,31 @@
+/* The events of the commands that Weir has put on one of its queues, kept until they have ended.
+ *
+ * OpenCL tells of a failed command only through events that were pending at the time: clFinish succeeds, and later
+ * commands run. PoCL 3.1 also aborts the process if it fails a command whose event nobody holds.
+ * An imported queue has no ledger, and with NULL these do the least that is right. */
+#ifndef WEIR_BACKENDS_OPENCL_LEDGER_H
+#define WEIR_BACKENDS_OPENCL_LEDGER_H
+
+#include "backends/opencl/session.h"
+
+typedef struct weir__cl_ledger weir__cl_ledger_t;
+
+weir__cl_ledger_t *weir__cl_ledger_create(const weir__cl_api_t *api); /* NULL if memory runs out */
+void weir__cl_ledger_destroy(weir__cl_ledger_t *ledger);
+
+/* Makes room for one entry, before its command is enqueued. One thread at a time may reserve and add. */
+weir_status_t weir__cl_ledger_reserve(weir__cl_ledger_t *ledger);
+
+/* Takes over a reference to the event, and gives its number. */
+uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, const weir__cl_api_t *api, void *event);
+
+/* Notes a failure that was seen elsewhere, behind all that has ended. */
+void weir__cl_ledger_fail(weir__cl_ledger_t *ledger, int status);
+
+/* Lets go of what has ended. Gives the status of the first failure, if its number is at most `number`; else 0. */
+int weir__cl_ledger_settle(weir__cl_ledger_t *ledger, uint64_t number);
+
+/* A command's status. One that cannot be read counts as failed. */
+int weir__cl_status_of(const weir__cl_api_t *api, void *event);
+
+#endif

@@ -1,0 +1,266 @@
+/* In-order queues are the streams, markers the events, and shared virtual memory the memory. */
+#include "backends/opencl/table.h"
+
+#include <stdlib.h>
+
+#include "backends/opencl/calls.h"
+#include "backends/opencl/ledger.h"
+#include "base/error.h"
+
+enum { ALIGNMENT = 64 };
+
+/* Read and written in the core's order: never while it is being recorded. */
+typedef struct {
+    void *marker;      /* NULL until it is recorded */
+    uint64_t number;   /* in its stream's ledger */
+    const void *queue; /* only to compare */
+} event_t;
+
+/* Queues and events know their own device, so most slots have no use for its number. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters) */
+
+static void device_restore(void *self, void *saved) {
+}
+
+static weir_status_t translate(void *self, int device, const weir_backend_stream_t *stream, int code) {
+    weir_status_t status = weir__cl_check(self, "OpenCL", code);
+    if (weir__is_fault(status)) weir__cl_ledger_fail(stream->state, code);
+    return status;
+}
+
+static weir_status_t report(const weir__cl_session_t *session, int failure) {
+    return failure == 0 ? WEIR_OK : session->host->fail(WEIR_ERROR_STREAM_FAULT, failure, "a command failed");
+}
+
+/* Enters a command that `call` has enqueued. A queue need not start anything until it is flushed. */
+static weir_status_t enter(const weir__cl_session_t *session, const weir_backend_stream_t *stream, const char *call,
+                           int code, void *event) {
+    if (code != 0) return weir__cl_check(session, call, code);
+    (void)weir__cl_ledger_add(stream->state, &session->api, event);
+    code = session->api.clFlush(stream->native);
+    if (code != 0) weir__cl_ledger_fail(stream->state, code);
+    return report(session, code);
+}
+
+/* ---- Streams ---- */
+
+static weir_status_t create_queue(const weir__cl_session_t *session, int device, void **out) {
+    static const uint64_t properties[] = {WEIR__CL_QUEUE_PROPERTIES, WEIR__CL_QUEUE_PROFILING, 0};
+    const weir__cl_device_t *owner = &session->devices[device];
+    int code = 0;
+    *out = session->api.clCreateCommandQueueWithProperties(atomic_load(&owner->context), owner->id, properties, &code);
+    return weir__cl_check(session, "clCreateCommandQueueWithProperties", code);
+}
+
+static weir_status_t stream_create(void *self, int device, weir_priority_t priority,
+                                   const weir_backend_options_t *options, weir_backend_stream_t *out) {
+    const weir__cl_session_t *session = self;
+    if ((out->state = weir__cl_ledger_create(&session->api)) == NULL) return WEIR__NO_MEMORY("a stream");
+    weir_status_t status = create_queue(session, device, &out->native);
+    if (status != WEIR_OK) weir__cl_ledger_destroy(out->state);
+    return status;
+}
+
+static weir_status_t stream_destroy(void *self, int device, const weir_backend_stream_t *stream) {
+    weir__cl_session_t *session = self;
+    weir__cl_await_calls(session, stream->native); /* its last helper may still be leaving */
+    weir_status_t status = WEIR__CL(session, clReleaseCommandQueue, stream->native);
+    if (status == WEIR_OK) weir__cl_ledger_destroy(stream->state);
+    return status;
+}
+
+static int await_command(const weir__cl_session_t *session, void *event) {
+    int code = session->api.clWaitForEvents(1, &event);
+    int status = code == 0 ? 0 : weir__cl_status_of(&session->api, event);
+    return status < 0 ? status : code;
+}
+
+/* The marker fails with a kernel of the user's, of which clFinish would say nothing. */
+static weir_status_t stream_synchronize(void *self, int device, const weir_backend_stream_t *stream) {
+    weir__cl_session_t *session = self;
+    void *marker = NULL;
+    if (stream->native == NULL) return WEIR_OK; /* OpenCL has no default queue, so nothing can be on it */
+    int failure = session->api.clEnqueueMarkerWithWaitList(stream->native, 0, NULL, &marker);
+    if (failure == 0) {
+        failure = await_command(session, marker);
+        (void)session->api.clReleaseEvent(marker);
+    }
+    if (failure != 0) weir__cl_ledger_fail(stream->state, failure);
+    int first = weir__cl_ledger_settle(stream->state, UINT64_MAX);
+    if (first == 0 && failure == 0) return WEIR_OK;
+    weir__cl_await_calls(session, stream->native);
+    (void)session->api.clFinish(stream->native);
+    return report(session, first != 0 ? first : failure);
+}
+
+/* PoCL hangs on a wait for a command that has already failed. The core fails this stream without one. */
+static weir_status_t stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event) {
+    const weir__cl_session_t *session = self;
+    const event_t *source = event;
+    void *barrier = NULL;
+    if (weir__cl_status_of(&session->api, source->marker) <= WEIR__CL_COMPLETE) return WEIR_OK;
+    weir_status_t status = weir__cl_ledger_reserve(stream->state);
+    if (status == WEIR_OK)
+        status = WEIR__CL(session, clEnqueueBarrierWithWaitList, stream->native, 1, &source->marker, &barrier);
+    if (status == WEIR_OK) (void)weir__cl_ledger_add(stream->state, &session->api, barrier);
+    return status;
+}
+
+/* ---- Events ---- */
+
+static weir_status_t event_create(void *self, int device, uint32_t flags, void **out) {
+    return (*out = calloc(1, sizeof(event_t))) != NULL ? WEIR_OK : WEIR__NO_MEMORY("an event");
+}
+
+static void forget_marker(const weir__cl_session_t *session, event_t *event) {
+    if (event->marker != NULL) (void)session->api.clReleaseEvent(event->marker);
+    event->marker = NULL;
+}
+
+static weir_status_t event_destroy(void *self, int device, void *event) {
+    forget_marker(self, event);
+    free(event);
+    return WEIR_OK;
+}
+
+static weir_status_t event_record(void *self, int device, const weir_backend_stream_t *stream, void *event) {
+    const weir__cl_session_t *session = self;
+    event_t *recorded = event;
+    forget_marker(session, recorded);
+    weir_status_t status = weir__cl_ledger_reserve(stream->state);
+    if (status == WEIR_OK)
+        status = WEIR__CL(session, clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &recorded->marker);
+    if (status != WEIR_OK) return status;
+    (void)session->api.clRetainEvent(recorded->marker);
+    recorded->queue = stream->native;
+    recorded->number = weir__cl_ledger_add(stream->state, &session->api, recorded->marker);
+    return WEIR__CL(session, clFlush, stream->native);
+}
+
+static weir_status_t judge_event(weir__cl_session_t *session, const weir_backend_stream_t *stream, const event_t *event,
+                                 int status) {
+    if (status > WEIR__CL_COMPLETE) return WEIR_NOT_READY;
+    /* The core takes a fault for the end of an imported stream's work. */
+    if (status < 0 && stream == NULL && weir__cl_has_calls(session, event->queue)) return WEIR_NOT_READY;
+    int first = weir__cl_ledger_settle(stream != NULL ? stream->state : NULL, event->number);
+    return report(session, first != 0 ? first : status);
+}
+
+static weir_status_t event_query(void *self, int device, const weir_backend_stream_t *stream, void *event) {
+    weir__cl_session_t *session = self;
+    return judge_event(session, stream, event, weir__cl_status_of(&session->api, ((const event_t *)event)->marker));
+}
+
+static weir_status_t event_synchronize(void *self, int device, const weir_backend_stream_t *stream, void *event) {
+    int outcome = await_command(self, ((const event_t *)event)->marker);
+    weir_status_t status = WEIR_NOT_READY;
+    while ((status = judge_event(self, stream, event, outcome)) == WEIR_NOT_READY) uv_sleep(1);
+    return status;
+}
+
+static weir_status_t read_time(const weir__cl_session_t *session, const event_t *event, uint64_t *out) {
+    return WEIR__CL(session, clGetEventProfilingInfo, event->marker, WEIR__CL_PROFILING_END, sizeof *out, out, NULL);
+}
+
+static weir_status_t event_elapsed(void *self, int device, void *start, void *end, int64_t *out_ns) {
+    uint64_t times[2] = {0};
+    weir_status_t status = read_time(self, start, &times[0]);
+    if (status == WEIR_OK) status = read_time(self, end, &times[1]);
+    *out_ns = (int64_t)(times[1] - times[0]);
+    return status;
+}
+
+/* ---- Memory ---- */
+
+/* The host may touch only the fine-grained kind of SVM. A device without it copies from any host memory. */
+static bool is_svm(const weir__cl_device_t *device, weir_memory_t kind) {
+    return kind == WEIR_MEMORY_DEVICE || (device->svm & WEIR__CL_SVM_FINE) != 0;
+}
+
+static weir_status_t memory_alloc(void *self, int device, weir_memory_t kind, size_t size, void **out) {
+    const weir__cl_session_t *session = self;
+    const weir__cl_device_t *owner = &session->devices[device];
+    if (!is_svm(owner, kind)) return posix_memalign(out, ALIGNMENT, size) == 0 ? WEIR_OK : WEIR__NO_MEMORY("the block");
+    uint64_t flags = WEIR__CL_MEMORY_READ_WRITE | (kind == WEIR_MEMORY_DEVICE ? 0 : WEIR__CL_MEMORY_FINE);
+    *out = session->api.clSVMAlloc(atomic_load(&owner->context), flags, size, ALIGNMENT);
+    if (*out != NULL) return WEIR_OK;
+    return WEIR__FAIL(WEIR_ERROR_OUT_OF_MEMORY, "clSVMAlloc: out of memory, or more than the device's largest block");
+}
+
+static weir_status_t memory_free(void *self, int device, weir_memory_t kind, void *pointer) {
+    const weir__cl_session_t *session = self;
+    const weir__cl_device_t *owner = &session->devices[device];
+    if (is_svm(owner, kind)) {
+        session->api.clSVMFree(atomic_load(&owner->context), pointer);
+    } else {
+        free(pointer);
+    }
+    return WEIR_OK;
+}
+
+static weir_status_t copy_now(void *self, int device, const weir_backend_copy_t *copy) {
+    const weir__cl_session_t *session = self;
+    void *aside = NULL;
+    weir_status_t status = create_queue(session, device, &aside);
+    if (status != WEIR_OK) return status;
+    status = WEIR__CL(session, clEnqueueSVMMemcpy, aside, true, copy->dst, copy->src, copy->size, 0, NULL, NULL);
+    (void)session->api.clReleaseCommandQueue(aside);
+    return status;
+}
+
+static weir_status_t stream_copy(void *self, int device, const weir_backend_stream_t *stream,
+                                 const weir_backend_copy_t *copy) {
+    const weir__cl_session_t *session = self;
+    void *event = NULL;
+    weir_status_t status = weir__cl_ledger_reserve(stream->state);
+    if (status != WEIR_OK) return status;
+    int code =
+        session->api.clEnqueueSVMMemcpy(stream->native, false, copy->dst, copy->src, copy->size, 0, NULL, &event);
+    return enter(session, stream, "clEnqueueSVMMemcpy", code, event);
+}
+
+static weir_status_t stream_fill(void *self, int device, const weir_backend_stream_t *stream, void *dst, uint8_t value,
+                                 size_t size) {
+    const weir__cl_session_t *session = self;
+    void *event = NULL;
+    weir_status_t status = weir__cl_ledger_reserve(stream->state);
+    if (status != WEIR_OK) return status;
+    int code = session->api.clEnqueueSVMMemFill(stream->native, dst, &value, sizeof value, size, 0, NULL, &event);
+    return enter(session, stream, "clEnqueueSVMMemFill", code, event);
+}
+
+/* NOLINTEND(misc-unused-parameters) */
+
+const weir_backend_t *weir__opencl_entry(const weir_backend_host_t *host) {
+    (void)host;
+    static const char *const keys[] = {"library", "platform", "device_type", NULL};
+    static const weir_backend_t table = {
+        .struct_size = sizeof table,
+        .name = "opencl",
+        .keys = keys,
+        .open = weir__cl_open,
+        .close = weir__cl_close,
+        .device_describe = weir__cl_device_describe,
+        .device_bind = weir__cl_device_bind,
+        .device_restore = device_restore,
+        .translate = translate,
+        .stream_create = stream_create,
+        .stream_destroy = stream_destroy,
+        .stream_synchronize = stream_synchronize,
+        .stream_wait_event = stream_wait_event,
+        .event_create = event_create,
+        .event_destroy = event_destroy,
+        .event_record = event_record,
+        .event_synchronize = event_synchronize,
+        .memory_alloc = memory_alloc,
+        .memory_free = memory_free,
+        .copy = copy_now,
+        .event_query = event_query,
+        .stream_launch = weir__cl_stream_launch,
+        .stream_copy = stream_copy,
+        .stream_fill = stream_fill,
+        .event_elapsed = event_elapsed,
+    };
+    return &table;
+}

@@ -1,0 +1,100 @@
+/* Times Weir, through its shared library and with its defaults, against peers in the same process. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "bench.h"
+
+static const char usage[] =
+    "usage: weir-bench [BACKEND] [--options TEXT] [--only PATTERN] [--json FILE] [--chart FILE] [--quick]\n"
+    "\n"
+    "Times Weir against its peers, and prints a table. On sim, the default, the peer is PoCL; on any\n"
+    "other backend it is the same driver without Weir. A missed limit does not change the status.\n"
+    "\n"
+    "  --options  the backend's, such as cuda.library=PATH\n"
+    "  --only     the rows whose names match, such as 'launch*'\n"
+    "  --json     also writes the results as JSON\n"
+    "  --chart    also draws the ratios as SVG\n"
+    "  --quick    only checks that everything runs; the figures mean nothing\n";
+
+bench_t bench = {.backend = "sim", .pattern = "*"};
+
+_Noreturn void give_up(const char *what, const char *why) {
+    (void)fprintf(stderr, "weir-bench: %s: %s\n", what, why);
+    exit(EXIT_FAILURE);
+}
+
+void open_bench(weir_config_t config) {
+    if (bench.runtime.id != 0) must(weir_runtime_close(bench.runtime, WEIR_FOREVER));
+    config.struct_size = sizeof config;
+    config.backend = bench.backend;
+    if (config.options == NULL) config.options = bench.options;
+    if (weir_runtime_open(&config, &bench.runtime) != WEIR_OK) give_up("cannot start", weir_last_error());
+    must(weir_device_get(bench.runtime, 0, &bench.device));
+    must(weir_set_current_device(bench.device, 0));
+    for (int i = 0; i < 2; i++) must(weir_stream_acquire(bench.device, NULL, 0, &bench.streams[i]));
+    prepare_operations();
+}
+
+static json_t *describe_setting(void) {
+    const char *name = "";
+    const char *version = "";
+    uv_cpu_info_t *processors = NULL;
+    int count = 0;
+    weir_device_info_t device = {.struct_size = sizeof device};
+    must(weir_runtime_backend(bench.runtime, &name));
+    must(weir_runtime_driver_version(bench.runtime, &version));
+    must(weir_device_info(bench.device, &device));
+    if (uv_cpu_info(&processors, &count) != 0) count = 0;
+    const char *model = count > 0 ? processors[0].model : "unknown";
+    printf("Weir %s on %s (%s, %s); %d cores of %s\n", weir_version(), name, version, device.name, count, model);
+    json_t *setting = json_pack("{ss ss ss ss ss si}", "version", weir_version(), "backend", name, "driver_version",
+                                version, "device", device.name, "processor", model, "cores", count);
+    uv_free_cpu_info(processors, count);
+    bench.simulated = strcmp(name, "sim") == 0;
+    return setting;
+}
+
+static bool read_arguments(char **argument, const char **json_path, const char **chart_path) {
+    for (; *argument != NULL; argument++) {
+        const char **value = NULL;
+        if (strcmp(*argument, "--options") == 0) value = &bench.options;
+        if (strcmp(*argument, "--only") == 0) value = &bench.pattern;
+        if (strcmp(*argument, "--json") == 0) value = json_path;
+        if (strcmp(*argument, "--chart") == 0) value = chart_path;
+        if (value != NULL) {
+            if ((*value = *++argument) == NULL) return false;
+        } else if (strcmp(*argument, "--quick") == 0) {
+            bench.quick = true;
+        } else if (**argument == '-') {
+            return false;
+        } else {
+            bench.backend = *argument;
+        }
+    }
+    return true;
+}
+
+int main(int argc, char **argv) {
+    const char *json_path = NULL;
+    const char *chart_path = NULL;
+    if (argc == 2 && strcmp(argv[1], "--help") == 0) return fputs(usage, stdout) < 0;
+    if (!read_arguments(argv + 1, &json_path, &chart_path)) return (void)fputs(usage, stderr), 2;
+    (void)setvbuf(stdout, NULL, _IOLBF, 0);
+    (void)setenv("UV_THREADPOOL_SIZE", "1", 1);
+
+    bench.rows = json_array();
+    open_bench((weir_config_t){0});
+    json_t *report = describe_setting();
+    (void)json_object_set_new(report, "rows", bench.rows);
+    compare_operations();
+    measure_scale();
+    must(weir_runtime_close(bench.runtime, WEIR_FOREVER));
+
+    if (json_array_size(bench.rows) == 0) give_up("--only", "no row matches");
+    if (json_path != NULL && !write_json(json_path, report)) give_up("cannot write the JSON", strerror(errno));
+    if (chart_path != NULL && !write_chart(chart_path)) give_up("cannot write the chart", strerror(errno));
+    json_decref(report);
+    return EXIT_SUCCESS;
+}

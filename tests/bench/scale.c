@@ -1,0 +1,170 @@
+/* What many streams and events, a second thread, a long wait and a long run cost, on the simulator. */
+#include <malloc.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <weir/sim.h>
+
+#include "bench.h"
+
+enum { FEW_STREAMS = 8, MANY_STREAMS = 1984, FEW_EVENTS = 100, MANY_EVENTS = 65536, MOST_OPERATIONS = 16 };
+
+static double heap_megabytes(void) {
+    struct mallinfo2 heap = mallinfo2();
+    return (double)(heap.uordblks + heap.hblkhd) / 1e6;
+}
+
+static double count_threads(void) {
+    char line[256];
+    double count = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (status != NULL && fgets(line, sizeof line, status) != NULL) {
+        if (strncmp(line, "Threads:", 8) == 0) count = strtod(line + 8, NULL);
+    }
+    if (status != NULL) (void)fclose(status);
+    return count;
+}
+
+static void time_operations(double *out) {
+    for (const operation_t *operation = single_stream_operations; operation->name != NULL; operation++)
+        *out++ = time_alone(operation->loop);
+}
+
+static void add_slowdowns(const char *crowd, const char *before_name, const double *before) {
+    double after[MOST_OPERATIONS];
+    time_operations(after);
+    for (size_t i = 0; single_stream_operations[i].name != NULL; i++) {
+        char name[128];
+        (void)snprintf(name, sizeof name, "%s, %s", single_stream_operations[i].name, crowd);
+        add_ratio(name, before_name, after[i], before[i], after[i] / before[i], 4);
+    }
+}
+
+/* Each has run work, and goes back to the pool. The two that the benchmark holds count too. */
+static void make_idle_streams(size_t count) {
+    static weir_stream_t streams[MANY_STREAMS];
+    for (size_t i = 2; i < count; i++) {
+        must(weir_stream_acquire(bench.device, NULL, 0, &streams[i]));
+        must(weir_stream_launch(streams[i], do_nothing, NULL, NULL));
+        must(weir_stream_synchronize(streams[i], WEIR_FOREVER));
+    }
+    for (size_t i = 2; i < count; i++) must(weir_stream_release(streams[i]));
+}
+
+static void scale_streams(void) {
+    double few[MOST_OPERATIONS];
+    open_bench((weir_config_t){.pool_streams = MANY_STREAMS});
+    make_idle_streams(FEW_STREAMS);
+    time_operations(few);
+    double megabytes = heap_megabytes();
+    double threads = count_threads();
+    make_idle_streams(MANY_STREAMS);
+    megabytes = heap_megabytes() - megabytes;
+    threads = count_threads() - threads;
+    add_slowdowns("1,984 streams", "8 streams", few);
+    add_figure("1,984 idle streams", megabytes, "MB of heap added", 4);
+    add_figure("1,984 idle streams", threads, "threads added", 0);
+}
+
+/* They stay pending behind a gate, so each holds a native event. */
+static void add_live_events(size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        weir_event_t event;
+        must(weir_event_create(bench.device, 0, &event));
+        must(weir_event_record(event, bench.streams[1]));
+    }
+}
+
+static void scale_events(void) {
+    double few[MOST_OPERATIONS];
+    weir_sim_gate_t gate;
+    open_bench((weir_config_t){.options = "sim.max_events=131072"});
+    must(weir_sim_gate(bench.streams[1], &gate));
+    add_live_events(FEW_EVENTS);
+    time_operations(few);
+    add_live_events(MANY_EVENTS - FEW_EVENTS);
+    add_slowdowns("65,536 events", "100 events", few);
+    must(weir_sim_open(gate));
+}
+
+static int submit_nothing(void *native, void *arg) {
+    (void)native;
+    return do_nothing(arg);
+}
+
+typedef struct {
+    weir_stream_t stream;
+    size_t count;
+} share_t;
+
+/* What a framework does around a kernel. It keeps no worker busy, so that two threads need only two cores. */
+static void wrap_kernels(void *arg) {
+    const share_t *share = arg;
+    for (size_t i = 0; i < share->count; i++) {
+        weir_guard_t guard;
+        weir_stream_t stream;
+        weir_event_t event;
+        must(weir_guard_enter(&guard, share->stream));
+        must(weir_current_stream(bench.device, &stream));
+        must(weir_stream_submit(stream, submit_nothing, NULL, NULL));
+        must(weir_event_create(bench.device, 0, &event));
+        must(weir_event_record(event, stream));
+        must(weir_event_synchronize(event, WEIR_FOREVER));
+        must(weir_event_destroy(event));
+        must(weir_guard_exit(&guard));
+    }
+}
+
+static void on_threads(size_t threads, size_t count) {
+    uv_thread_t ids[2];
+    share_t shares[2] = {{bench.streams[0], count / threads + 1}, {bench.streams[1], count / threads + 1}};
+    for (size_t i = 0; i < threads; i++)
+        must_succeed("uv_thread_create", uv_thread_create(&ids[i], wrap_kernels, &shares[i]));
+    for (size_t i = 0; i < threads; i++) (void)uv_thread_join(&ids[i]);
+}
+
+static void on_one_thread(size_t count) {
+    on_threads(1, count);
+}
+
+static void on_two_threads(size_t count) {
+    on_threads(2, count);
+}
+
+static double processor_seconds(void) {
+    return (double)clock() / CLOCKS_PER_SEC;
+}
+
+static void wait_a_second(const char *name) {
+    weir_sim_gate_t gate;
+    uint64_t timeout = WEIR_MS(bench.quick ? 10 : 1000);
+    must(weir_sim_gate(bench.streams[0], &gate));
+    double before = processor_seconds();
+    if (weir_stream_synchronize(bench.streams[0], timeout) != WEIR_ERROR_TIMEOUT) give_up(name, "it did not time out");
+    add_figure(name, (processor_seconds() - before) * 100 / ((double)timeout / 1e9), "% of a core, all threads", 1);
+    must(weir_sim_open(gate));
+}
+
+static void run_operations(size_t each) {
+    for (const operation_t *operation = single_stream_operations; operation->name != NULL; operation++) {
+        operation->loop(strstr(operation->name, "synchronize") != NULL ? each / 100 : each);
+    }
+}
+
+static void run_long(const char *name) {
+    size_t each = bench.quick ? BATCH : 100000000 / 6 + 1;
+    run_operations(each / 100);
+    double before = heap_megabytes();
+    run_operations(each);
+    add_figure(name, heap_megabytes() - before, "MB of heap added", 1);
+}
+
+void measure_scale(void) {
+    if (!bench.simulated) return;
+    compare("a kernel's bookkeeping, on two threads", on_two_threads, "on one thread", on_one_thread, 0);
+    if (is_chosen("a one-second wait")) wait_a_second("a one-second wait");
+    if (is_chosen("100,000,000 operations")) run_long("100,000,000 operations");
+    if (is_chosen("1,984 streams")) scale_streams();
+    if (is_chosen("65,536 events")) scale_events();
+}

@@ -1,0 +1,25 @@
+// Weir's CUDA declarations against the toolkit's header. It only has to compile.
+#if __has_include(<cuda.h>)
+#include <cuda.h>
+#include <string_view>
+
+#include "backends/cuda/api.h"
+#include "compare.h"
+
+WEIR__CUDA_FUNCTIONS(SAME_FUNCTION)
+
+// The header renames a function whose meaning has changed. Only the elapsed time's older one is taken on purpose: the
+// newer is missing from drivers before 12.8.
+#define TEXT(name) #name
+#define IS_LATEST(need, result, name, parameters)                                                                      \
+    static_assert(std::string_view(#name) == TEXT(name) || std::string_view(#name) == "cuEventElapsedTime", #name);
+WEIR__CUDA_FUNCTIONS(IS_LATEST)
+
+SAME_NUMBER(WEIR__CUDA_STUB_LIBRARY, CUDA_ERROR_STUB_LIBRARY);
+SAME_NUMBER(WEIR__CUDA_NOT_READY, CUDA_ERROR_NOT_READY);
+SAME_NUMBER(WEIR__CUDA_STREAM_NON_BLOCKING, CU_STREAM_NON_BLOCKING);
+SAME_NUMBER(WEIR__CUDA_EVENT_DISABLE_TIMING, CU_EVENT_DISABLE_TIMING);
+SAME_NUMBER(WEIR__CUDA_HOST_ALLOC_PORTABLE, CU_MEMHOSTALLOC_PORTABLE);
+SAME_NUMBER(WEIR__CUDA_HAS_PRIORITIES, CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED);
+SAME_NUMBER(WEIR__CUDA_HAS_MEMORY_POOLS, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED);
+#endif

@@ -1,0 +1,305 @@
+/* A strict stand-in for CUDA's driver. Its numbers are written out here, apart from the backend's.
+ * The functions that have a _v2 exist under that name only. */
+#include <string.h>
+
+#include "engine.h"
+
+enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_READY = 600, ILLEGAL_ADDRESS = 700 };
+enum { NON_BLOCKING = 1, DISABLE_TIMING = 2, GREATEST_PRIORITY = -5, FIRST_HANDLE = 10 };
+
+typedef unsigned long long address_t;
+
+static bool initialised;
+static _Thread_local fake_device_t *context;
+
+FAKE_CONTROLS(ILLEGAL_ADDRESS);
+
+static void *pointer_to(address_t address) {
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+int fake_bound_device(void) {
+    FAKE_REQUIRE(context != NULL);
+    return (int)(context - fake_devices);
+}
+
+int fake_refusal(const fake_stream_t *stream) {
+    return fake_devices[stream->device].error;
+}
+
+/* Every fault sticks to the context. */
+void fake_on_fault(fake_stream_t *stream, int code) {
+    fake_devices[stream->device].error = code;
+    for (fake_stream_t *other = fake_streams; other != NULL; other = other->next) {
+        if (other->device == stream->device) fake_drop(other, code);
+    }
+}
+
+/* A handle is not an ordinal. */
+static fake_device_t *device_of(int handle) {
+    FAKE_REQUIRE(initialised && handle >= FIRST_HANDLE && handle < FIRST_HANDLE + FAKE_DEVICES);
+    return &fake_devices[handle - FIRST_HANDLE];
+}
+
+/* ---- Devices ---- */
+
+FAKE_API(cuInit, unsigned flags) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(flags == 0);
+    initialised = true;
+    return fake_settings.no_devices ? NO_DEVICE : 0;
+}
+
+FAKE_API(cuDriverGetVersion, int *version) {
+    *version = 12040;
+    return 0;
+}
+
+FAKE_API(cuGetErrorString, int code, const char **text) {
+    *text = code == ILLEGAL_ADDRESS ? "an illegal memory access was encountered" : NULL;
+    return *text == NULL;
+}
+
+FAKE_API(cuDeviceGetCount, int *count) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(initialised);
+    *count = FAKE_DEVICES;
+    return 0;
+}
+
+FAKE_API(cuDeviceGet, int *handle, int ordinal) {
+    FAKE_ENTER();
+    (void)device_of(*handle = FIRST_HANDLE + ordinal);
+    return 0;
+}
+
+FAKE_API(cuDeviceGetName, char *name, int size, int handle) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(device_of(handle) != NULL && size >= (int)sizeof "Fake GPU");
+    memcpy(name, "Fake GPU", sizeof "Fake GPU");
+    return 0;
+}
+
+FAKE_API(cuDeviceGetAttribute, int *value, int attribute, int handle) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(device_of(handle) != NULL && (attribute == 78 || attribute == 115));
+    *value = attribute == 78 || !fake_settings.no_pools;
+    return 0;
+}
+
+FAKE_API(cuDevicePrimaryCtxRetain, void **out, int handle) {
+    FAKE_ENTER();
+    device_of(handle)->stats.backend_calls++;
+    *out = device_of(handle);
+    return 0;
+}
+
+FAKE_API(cuCtxGetCurrent, void **out) {
+    FAKE_ENTER();
+    *out = context;
+    return 0;
+}
+
+FAKE_API(cuCtxSetCurrent, void *wanted) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(wanted == NULL || wanted == &fake_devices[0] || wanted == &fake_devices[1]);
+    context = wanted;
+    return 0;
+}
+
+FAKE_API(cuCtxGetDevice, int *handle) {
+    FAKE_ENTER();
+    if (context == NULL) return INVALID_CONTEXT;
+    *handle = FIRST_HANDLE + fake_bound_device();
+    return 0;
+}
+
+/* ---- Streams ---- */
+
+FAKE_API(cuCtxGetStreamPriorityRange, int *least, int *greatest) {
+    FAKE_ENTER();
+    *least = 0;
+    *greatest = GREATEST_PRIORITY;
+    return fake_device()->error;
+}
+
+FAKE_API(cuStreamCreateWithPriority, void **out, unsigned flags, int priority) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(flags == NON_BLOCKING && priority <= 0 && priority >= GREATEST_PRIORITY);
+    if (fake_device()->error != 0) return context->error;
+    fake_stream_t *stream = fake_stream_create(UINT64_MAX);
+    if (stream == NULL) return OUT_OF_MEMORY;
+    stream->mode = priority;
+    *out = stream;
+    return 0;
+}
+
+FAKE_API(cuStreamGetPriority, void *stream, int *priority) {
+    FAKE_ENTER();
+    *priority = fake_stream(stream)->mode;
+    return 0;
+}
+
+FAKE_API(cuStreamDestroy_v2, void *stream) {
+    FAKE_ENTER();
+    fake_await_drop(fake_stream(stream));
+    fake_stream_destroy(fake_stream(stream));
+    return context->error;
+}
+
+static int query_stream(void *handle) {
+    bool busy = fake_stream(handle)->head != NULL;
+    return context->error != 0 ? context->error : busy * NOT_READY;
+}
+
+FAKE_API(cuStreamQuery, void *stream) {
+    FAKE_ENTER();
+    return query_stream(stream);
+}
+
+FAKE_API(cuStreamSynchronize, void *stream) {
+    FAKE_ENTER();
+    while (query_stream(stream) == NOT_READY) (void)fake_wait(WEIR_FOREVER);
+    return context->error;
+}
+
+FAKE_API(cuStreamWaitEvent, void *stream, void *event, unsigned flags) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(flags == 0);
+    return fake_wait_event(fake_stream(stream), fake_event(event));
+}
+
+FAKE_API(cuLaunchHostFunc, void *stream, void (*fn)(void *), void *arg) {
+    FAKE_ENTER();
+    return fake_enqueue(fake_stream(stream), (fake_command_t){FAKE_CALLBACK, .callback = fn, .arg = arg});
+}
+
+/* ---- Events ---- */
+
+FAKE_API(cuEventCreate, void **out, unsigned flags) {
+    FAKE_ENTER();
+    FAKE_REQUIRE((flags & ~(unsigned)DISABLE_TIMING) == 0);
+    if (fake_device()->error == 0) *out = fake_event_create(flags);
+    return context->error;
+}
+
+FAKE_API(cuEventDestroy_v2, void *event) {
+    FAKE_ENTER();
+    fake_event_destroy(fake_event(event));
+    return context->error;
+}
+
+FAKE_API(cuEventRecord, void *event, void *stream) {
+    FAKE_ENTER();
+    return fake_record(fake_stream(stream), fake_event(event));
+}
+
+static int query_event(void *handle) {
+    const fake_event_t *event = fake_event(handle);
+    FAKE_REQUIRE(event->device == fake_bound_device() && event->marker != NULL);
+    return context->error != 0 ? context->error : !event->marker->fired * NOT_READY;
+}
+
+FAKE_API(cuEventQuery, void *event) {
+    FAKE_ENTER();
+    return query_event(event);
+}
+
+FAKE_API(cuEventSynchronize, void *event) {
+    FAKE_ENTER();
+    while (query_event(event) == NOT_READY) (void)fake_wait(WEIR_FOREVER);
+    return context->error;
+}
+
+FAKE_API(cuEventElapsedTime, float *milliseconds, void *start, void *end) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(fake_event(start)->flags == 0 && fake_event(end)->flags == 0);
+    FAKE_REQUIRE(query_event(start) != NOT_READY && query_event(end) != NOT_READY);
+    *milliseconds = (float)(int64_t)(fake_event(end)->marker->time - fake_event(start)->marker->time) / 1e6F;
+    return context->error;
+}
+
+/* ---- Memory ---- */
+
+static int allocate(fake_place_t place, size_t size, void **out) {
+    if (fake_device()->error != 0) return context->error;
+    return (*out = fake_allocate(place, size, 0)) != NULL ? 0 : OUT_OF_MEMORY;
+}
+
+static int allocate_on_device(size_t size, address_t *out) {
+    void *pointer = NULL;
+    int code = allocate(FAKE_ON_DEVICE, size, &pointer);
+    *out = (uintptr_t)pointer;
+    return code;
+}
+
+static bool is_busy(void) {
+    const fake_stream_t *stream = fake_streams;
+    while (stream != NULL && (stream->device != fake_bound_device() || stream->head == NULL)) stream = stream->next;
+    return stream != NULL && context->error == 0;
+}
+
+/* The plain frees wait for the whole device. */
+static int free_when_idle(fake_place_t place, void *pointer) {
+    while (is_busy()) (void)fake_wait(WEIR_FOREVER);
+    fake_free(place, pointer);
+    return context->error;
+}
+
+FAKE_API(cuMemAlloc_v2, address_t *out, size_t size) {
+    FAKE_ENTER();
+    return allocate_on_device(size, out);
+}
+
+FAKE_API(cuMemFree_v2, address_t address) {
+    FAKE_ENTER();
+    return free_when_idle(FAKE_ON_DEVICE, pointer_to(address));
+}
+
+FAKE_API(cuMemHostAlloc, void **out, size_t size, unsigned flags) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(flags == 1); /* portable, since any device's streams may use it */
+    return allocate(FAKE_PINNED, size, out);
+}
+
+FAKE_API(cuMemFreeHost, void *pointer) {
+    FAKE_ENTER();
+    return free_when_idle(FAKE_PINNED, pointer);
+}
+
+FAKE_API(cuMemGetInfo_v2, size_t *free_bytes, size_t *total_bytes) {
+    FAKE_ENTER();
+    *free_bytes = FAKE_MEMORY - fake_device()->stats.live_bytes;
+    *total_bytes = FAKE_MEMORY;
+    return context->error;
+}
+
+/* With pageable memory the driver blocks until the stream is empty. */
+FAKE_API(cuMemcpyAsync, address_t dst, address_t src, size_t size, void *handle) {
+    FAKE_ENTER();
+    fake_stream_t *stream = fake_stream(handle);
+    fake_command_t copy = {FAKE_COPY, .dst = pointer_to(dst), .src = pointer_to(src), .size = size};
+    bool pageable = fake_locate(copy.dst, size) == FAKE_PAGEABLE || fake_locate(copy.src, size) == FAKE_PAGEABLE;
+    FAKE_REQUIRE(!pageable || stream->head == NULL);
+    return fake_enqueue(stream, copy);
+}
+
+FAKE_API(cuMemsetD8Async, address_t dst, unsigned char value, size_t size, void *stream) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(fake_locate(pointer_to(dst), size) == FAKE_ON_DEVICE);
+    return fake_enqueue(fake_stream(stream),
+                        (fake_command_t){FAKE_FILL, .dst = pointer_to(dst), .size = size, .value = value});
+}
+
+FAKE_API(cuMemAllocAsync, address_t *out, size_t size, void *stream) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(fake_stream(stream)->head == NULL);
+    return allocate_on_device(size, out);
+}
+
+FAKE_API(cuMemFreeAsync, address_t address, void *stream) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(fake_stream(stream)->head == NULL);
+    fake_free(FAKE_ON_DEVICE, pointer_to(address));
+    return context->error;
+}

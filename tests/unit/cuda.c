@@ -1,0 +1,106 @@
+/* The cuda backend's quirks, on a fake driver. Usage: unit_cuda cuda.library=PATH */
+#include "rig.h"
+
+enum { ILLEGAL_ADDRESS = 700 };
+
+CASE(no_device_passes_to_the_next_backend_and_a_broken_driver_does_not) {
+    weir_runtime_t runtime;
+    rig.fake->set(&(fake_settings_t){.no_devices = true});
+    expect(WEIR_ERROR_UNAVAILABLE, try_to_open((weir_config_t){0}, &runtime));
+    expect_message("check nvidia-smi and CUDA_VISIBLE_DEVICES");
+    rig.fake->set(&(fake_settings_t){.failing = "cuInit", .code = 34});
+    expect(WEIR_ERROR_UNAVAILABLE, try_to_open((weir_config_t){0}, &runtime));
+    expect_message("no driver, only the toolkit's link stub");
+    rig.fake->set(&(fake_settings_t){.failing = "cuInit", .code = 803});
+    expect(WEIR_ERROR_BACKEND, try_to_open((weir_config_t){0}, &runtime));
+}
+
+static weir_status_t work_then_read_context(void *out) {
+    int (*get_context)(void **context) = NULL;
+    void *memory = NULL;
+    *(void **)&get_context = driver_function("cuCtxGetCurrent");
+    weir_status_t status = weir_memory_alloc(rig.device, WEIR_MEMORY_DEVICE, 1, &memory);
+    return get_context(out) == 0 ? status : WEIR_ERROR_BACKEND;
+}
+
+CASE(a_thread_without_a_context_is_left_without_and_the_primary_one_is_retained_once) {
+    void *context = &context;
+    ok(finish(start(work_then_read_context, &context)));
+    assert_null(context);
+    assert_works(acquire("A"));
+    assert_int_equal(rig.fake->calls("cuDevicePrimaryCtxRetain"), 1);
+}
+
+CASE(high_priority_is_the_drivers_greatest) {
+    int (*get_priority)(void *stream, int *priority) = NULL;
+    *(void **)&get_priority = driver_function("cuStreamGetPriority");
+    ok(weir_set_current_device(rig.device, 0));
+    for (weir_priority_t priority = WEIR_PRIORITY_NORMAL; priority <= WEIR_PRIORITY_HIGH; priority++) {
+        weir_stream_t stream;
+        int level = 1;
+        ok(weir_stream_shared(rig.device, priority, &stream));
+        assert_int_equal(get_priority(native_of(stream), &level), 0);
+        assert_int_equal(level, priority == WEIR_PRIORITY_HIGH ? -5 : 0);
+    }
+}
+
+CASE(a_sticky_error_loses_the_device_and_close_still_gives_everything_back) {
+    weir_stream_t remote = acquire_on(need_second_device(), "remote");
+    weir_stream_t stream = acquire("A");
+    (void)allocate(WEIR_MEMORY_DEVICE, 8);
+    (void)allocate(WEIR_MEMORY_PINNED_HOST, 8);
+    gate_t *closed = gate(stream);
+    (void)fail_kernel(stream);
+    ok(weir_stream_wait_stream(remote, stream));
+    open_gate(closed);
+    expect(WEIR_ERROR_DEVICE_LOST, weir_stream_synchronize(stream, LONG));
+    expect_message("an illegal memory access was encountered (vendor code 700)");
+    expect(WEIR_ERROR_DEVICE_LOST, weir_device_recover(rig.device, NULL, LONG));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(remote, LONG));
+    ok(weir_stream_recover(remote, NULL, LONG));
+    assert_works(remote);
+}
+
+CASE(an_error_that_does_not_stick_fails_one_call) {
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_submit(default_stream(), return_code, &(int){1}, NULL));
+    expect(WEIR_ERROR_EXHAUSTED, weir_stream_submit(default_stream(), return_code, &(int){701}, NULL));
+    assert_works(default_stream());
+    expect(WEIR_ERROR_DEVICE_LOST, weir_stream_submit(default_stream(), return_code, &(int){ILLEGAL_ADDRESS}, NULL));
+}
+
+CASE(close_waits_for_a_host_function_on_a_lost_device) {
+    for (int imported = 0; imported < 2; imported++) {
+        weir_stream_t stream = acquire("A");
+        latch_t *latch = new_latch();
+        if (imported) ok(weir_stream_import(rig.device, NULL, &stream));
+        ok(weir_stream_launch(stream, block_on, latch, NULL));
+        await_arrival(latch);
+        (void)fail_kernel(default_stream());
+        expect(WEIR_ERROR_DEVICE_LOST, weir_stream_synchronize(default_stream(), LONG));
+        expect(WEIR_ERROR_TIMEOUT, weir_runtime_close(rig.runtime, 0));
+        restart_rig();
+    }
+}
+
+CASE(without_memory_pools_the_plain_allocator_is_used) {
+    rig.fake->set(&(fake_settings_t){.no_pools = true});
+    reopen((weir_config_t){0});
+    ok(weir_memory_free(rig.device, allocate(WEIR_MEMORY_DEVICE, 8)));
+    assert_int_equal(rig.fake->calls("cuMemAlloc_v2") + rig.fake->calls("cuMemFree_v2"), 2);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 2) return 2;
+    rig.backend = "cuda";
+    rig.options = argv[1];
+    const struct CMUnitTest tests[] = {
+        TEST(no_device_passes_to_the_next_backend_and_a_broken_driver_does_not),
+        TEST(a_thread_without_a_context_is_left_without_and_the_primary_one_is_retained_once),
+        TEST(high_priority_is_the_drivers_greatest),
+        TEST(a_sticky_error_loses_the_device_and_close_still_gives_everything_back),
+        TEST(an_error_that_does_not_stick_fails_one_call),
+        TEST(close_waits_for_a_host_function_on_a_lost_device),
+        TEST(without_memory_pools_the_plain_allocator_is_used),
+    };
+    return cmocka_run_group_tests_name("cuda", tests, NULL, NULL);
+}

@@ -1,0 +1,149 @@
+/* The opencl backend's quirks, on PoCL with two devices. */
+#define CL_TARGET_OPENCL_VERSION 200
+#include <CL/cl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "rig.h"
+
+static cl_context context_of(weir_stream_t stream) {
+    cl_context context = NULL;
+    assert_int_equal(clGetCommandQueueInfo(native_of(stream), CL_QUEUE_CONTEXT, sizeof(cl_context), &context, NULL), 0);
+    return context;
+}
+
+static weir_status_t open_with(const char *options) {
+    weir_runtime_t runtime;
+    weir_status_t status = try_to_open((weir_config_t){.options = options}, &runtime);
+    return status == WEIR_OK ? weir_runtime_close(runtime, LONG) : status;
+}
+
+CASE(options_choose_the_platform_and_the_type) {
+    assert_int_equal(rig.device_count, 2);
+    ok(open_with("opencl.platform=0,opencl.device_type=CPU"));
+    ok(open_with("opencl.platform=portable computing"));
+    expect(WEIR_ERROR_UNAVAILABLE, open_with("opencl.platform=nvidia"));
+    expect_message("platform 0, \"Portable Computing Language\", was not asked for");
+    expect(WEIR_ERROR_UNAVAILABLE, open_with("opencl.device_type=gpu"));
+    expect_message("has no device of that type");
+    expect(WEIR_ERROR_INVALID_ARGUMENT, open_with("opencl.device_type=npu"));
+}
+
+CASE(a_device_without_svm_is_listed_with_that_reason) {
+    assert_int_equal(setenv("DEVICES_WITHOUT_SVM", "2", 1), 0);
+    expect(WEIR_ERROR_UNAVAILABLE, open_with("opencl.library=" WITHOUT_SVM));
+    expect_message("\" without shared virtual memory (SVM) and \"");
+
+    weir_stream_t stream;
+    weir_device_info_t info = {.struct_size = sizeof info};
+    assert_int_equal(setenv("DEVICES_WITHOUT_SVM", "1", 1), 0);
+    reopen((weir_config_t){.options = "opencl.library=" WITHOUT_SVM});
+    ok(weir_device_info(rig.device, &info));
+    expect_text("(of no use: no SVM)", info.name);
+    expect(WEIR_ERROR_UNSUPPORTED, weir_stream_acquire(rig.device, NULL, 0, &stream));
+    expect_message("no shared virtual memory");
+    assert_works(acquire_on(need_second_device(), "usable"));
+}
+
+/* A command of the user's that ends when, and how, the test says. Its own event is kept, or PoCL 3.1 would abort. */
+typedef struct {
+    cl_event cause;
+    cl_event own;
+} command_t;
+
+static command_t enqueue_command(weir_stream_t stream) {
+    command_t command = {clCreateUserEvent(context_of(stream), NULL), NULL};
+    assert_int_equal(clEnqueueBarrierWithWaitList(native_of(stream), 1, &command.cause, &command.own), 0);
+    return command;
+}
+
+static void end_command(command_t command, int status) {
+    assert_int_equal(clSetUserEventStatus(command.cause, status), 0);
+    (void)clWaitForEvents(1, &command.own);
+    assert_int_equal(clReleaseEvent(command.cause) + clReleaseEvent(command.own), 0);
+}
+
+CASE(native_work_keeps_a_slot_draining_and_holds_later_work) {
+    weir_stream_t stream = acquire("A");
+    atomic_int runs = 0;
+    command_t command = enqueue_command(stream);
+    expect(WEIR_NOT_READY, weir_stream_query(stream));
+    ok(weir_stream_launch(stream, bump, &runs, NULL));
+    ok(weir_stream_release(stream));
+    assert_true(pool_flags().draining == 1 && runs == 0);
+    end_command(command, CL_COMPLETE);
+    eventually(pool_flags().idle == 1);
+    assert_int_equal(runs, 1);
+}
+
+CASE(a_failed_command_sticks_although_the_queue_forgets_it) {
+    weir_stream_t stream = acquire("A");
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
+    weir_event_t before = record(stream);
+    ok(weir_event_synchronize(before, LONG));
+    command_t command = enqueue_command(stream);
+    for (int i = 0; i < 12; i++) ok(weir_stream_fill(stream, memory, 0, 64));
+    end_command(command, CL_OUT_OF_RESOURCES);
+    assert_int_equal(clFinish(native_of(stream)), 0);
+
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_synchronize(record(stream), LONG));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    ok(weir_event_query(before));
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_works(stream);
+}
+
+CASE(a_wait_on_a_marker_that_has_failed_unseen_fails_rather_than_hangs) {
+    weir_stream_t stream = acquire("A");
+    weir_stream_t waiter = acquire("B");
+    command_t command = enqueue_command(stream);
+    weir_event_t event = record(stream);
+    end_command(command, CL_OUT_OF_RESOURCES);
+    assert_int_equal(clFinish(native_of(stream)), 0);
+    ok(weir_stream_wait_event(waiter, event));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(waiter, LONG));
+    ok(weir_stream_recover(waiter, NULL, LONG));
+}
+
+CASE(blocked_host_functions_do_not_starve_the_device) {
+    for (int i = 0; i < 16; i++) {
+        latch_t *latch = new_latch();
+        ok(weir_stream_launch(acquire("blocked"), block_on, latch, NULL));
+        await_arrival(latch);
+    }
+    ok(weir_stream_fill(default_stream(), allocate(WEIR_MEMORY_DEVICE, 64), 0, 64));
+    ok(weir_stream_synchronize(default_stream(), LONG));
+}
+
+CASE(runtimes_share_a_devices_context_and_devices_do_not) {
+    weir_runtime_t other = open_another((weir_config_t){0});
+    weir_device_t same;
+    ok(weir_device_get(other, 0, &same));
+    assert_ptr_equal(context_of(acquire_on(same, "theirs")), context_of(default_stream()));
+    assert_ptr_not_equal(context_of(acquire_on(need_second_device(), "remote")), context_of(default_stream()));
+    ok(weir_runtime_close(other, LONG));
+}
+
+CASE(a_null_import_takes_no_work) {
+    weir_stream_t stream;
+    ok(weir_stream_import(rig.device, NULL, &stream));
+    ok(weir_stream_synchronize(stream, LONG));
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_launch(stream, fail_work, NULL, NULL));
+    expect_message("a bad queue");
+}
+
+int main(void) {
+    rig.backend = "opencl";
+    rig.options = "opencl.library=libOpenCL.so.1";
+    const struct CMUnitTest tests[] = {
+        TEST(options_choose_the_platform_and_the_type),
+        TEST(a_device_without_svm_is_listed_with_that_reason),
+        TEST(native_work_keeps_a_slot_draining_and_holds_later_work),
+        TEST(a_failed_command_sticks_although_the_queue_forgets_it),
+        TEST(a_wait_on_a_marker_that_has_failed_unseen_fails_rather_than_hangs),
+        TEST(blocked_host_functions_do_not_starve_the_device),
+        TEST(runtimes_share_a_devices_context_and_devices_do_not),
+        TEST(a_null_import_takes_no_work),
+    };
+    return cmocka_run_group_tests_name("opencl", tests, NULL, NULL);
+}
