@@ -18,7 +18,7 @@ GROWS_AT_THE_END(weir_recover_options_t, flags);
 GROWS_AT_THE_END(weir_sim_stats_t, misuses);
 GROWS_AT_THE_END(weir_backend_host_t, load);
 GROWS_AT_THE_END(weir_backend_instance_t, device_count);
-GROWS_AT_THE_END(weir_backend_device_t, max_events);
+GROWS_AT_THE_END(weir_backend_device_t, copy_alignment);
 GROWS_AT_THE_END(weir_backend_stream_t, flags);
 GROWS_AT_THE_END(weir_backend_copy_t, flags);
 GROWS_AT_THE_END(weir_backend_t, check_stream_options);
