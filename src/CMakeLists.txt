@@ -1,11 +1,12 @@
+include(CheckIPOSupported)
 include(CMakePackageConfigHelpers)
 
-# An object library, so that the unit tests can reach what libweir hides.
-add_library(weir_objects OBJECT
+set(weir_sources
   base/arguments.c
   base/error.c
   base/handle.c
   base/helpers.c
+  base/lane.c
   base/library.c
   base/log.c
   base/options.c
@@ -72,9 +73,6 @@ add_library(weir_objects OBJECT
   backends/xpu/table.c
   sim/controls.c
   uv/attachment.c)
-target_include_directories(weir_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(weir_objects PUBLIC weir::libuv Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(weir_objects PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 
 if(WEIR_STATIC OR (weir_top_level AND NOT BUILD_SHARED_LIBS))
   set(weir_linkage STATIC)
@@ -84,16 +82,33 @@ else()
   set(weir_pc_static_libraries "")
 endif()
 
-add_library(weir ${weir_linkage} $<TARGET_OBJECTS:weir_objects>)
+add_library(weir ${weir_linkage} ${weir_sources})
 add_library(weir::weir ALIAS weir)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_include_directories(weir PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weir PRIVATE weir::libuv Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                      POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+target_compile_options(weir PRIVATE -fno-plt)
 if(weir_linkage STREQUAL SHARED)
   # nodelete: threads that exit after a dlclose still run Weir's destructor, and unloading libuv can harm a host's copy.
   target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map
                                    LINKER:-z,nodelete)
+  # The hot paths cross many small files. A static library goes without, so that any compiler can link it.
+  if(NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+    check_ipo_supported(RESULT weir_has_ipo LANGUAGES C)
+    set_target_properties(weir PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${weir_has_ipo}
+                                          INTERPROCEDURAL_OPTIMIZATION_RELWITHDEBINFO ${weir_has_ipo})
+  endif()
+endif()
+
+# The same code again, so that the unit tests can reach what libweir hides and wrap what it calls.
+if(weir_top_level AND BUILD_TESTING)
+  add_library(weir_objects OBJECT ${weir_sources})
+  target_include_directories(weir_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(weir_objects PUBLIC weir::libuv Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(weir_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()
 
 set(weir_cmake_dir ${CMAKE_INSTALL_LIBDIR}/cmake/weir)

@@ -23,9 +23,7 @@ weir_status_t weir__struct_check(const void *theirs, size_t first_size) {
                          first_size);
 }
 
-weir_status_t weir__struct_read(void *ours, size_t our_size, const void *theirs, size_t first_size) {
-    memset(ours, 0, our_size);
-    if (theirs == NULL) return WEIR_OK;
+weir_status_t weir__struct_read_given(void *ours, size_t our_size, const void *theirs, size_t first_size) {
     weir_status_t status = weir__struct_check(theirs, first_size);
     if (status != WEIR_OK) return status;
 

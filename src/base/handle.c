@@ -3,8 +3,11 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "base/cache.h"
 #include "base/error.h"
+#include "base/lane.h"
 
 #define LIVE (UINT64_C(1) << WEIR__PIN_BITS)
 #define PINS (LIVE - 1)
@@ -14,10 +17,14 @@
 #define MOST_SLOTS (1U << WEIR__INDEX_BITS)
 
 static _Atomic(weir__table_t *) tables_in_use[WEIR__HANDLE_KINDS];
+/* One free slot of each kind stays with the thread that freed it, so that threads do not meet at the free list. */
+static struct { _Alignas(WEIR__CACHE_LINE) weir__slot_t *of_kind[WEIR__HANDLE_KINDS]; } spares[WEIR__LANES];
+
 static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 
 /* The parent's objects may be locked by threads that the child lacks, so their slots are never touched again. */
 static void disown_inherited_slots(void) {
+    memset(spares, 0, sizeof spares);
     for (int kind = 0; kind < WEIR__HANDLE_KINDS; kind++) {
         weir__table_t *table = atomic_load(&tables_in_use[kind]);
         if (table == NULL) continue;
@@ -35,6 +42,12 @@ static uint64_t next_head(uint64_t head, uint32_t link) {
 }
 
 static weir__slot_t *pop_free(weir__table_t *table) {
+    weir__slot_t **spare = &spares[weir__lane()].of_kind[table->kind];
+    if (*spare != NULL) {
+        weir__slot_t *slot = *spare;
+        *spare = NULL;
+        return slot;
+    }
     uint64_t head = atomic_load(&table->free_head);
     while ((uint32_t)head != 0) {
         weir__slot_t *slot = weir__slot_at(table, (uint32_t)head - 1);
@@ -86,6 +99,12 @@ void weir__slot_give_back(weir__slot_t *slot) {
     /* A slot that has used up its generations rests for good, so that no handle is issued twice. */
     if (weir__handle_generation(weir__slot_id(slot)) == LAST_GENERATION) return;
 
+    unsigned lane = weir__lane();
+    weir__slot_t **spare = &spares[lane].of_kind[slot->table->kind];
+    if (lane != WEIR__COMMON_LANE && *spare == NULL) {
+        *spare = slot;
+        return;
+    }
     uint64_t head = atomic_load(&slot->table->free_head);
     do {
         atomic_store_explicit(&slot->next_free, (uint32_t)head, memory_order_relaxed);
@@ -104,6 +123,25 @@ void weir__slot_publish(weir__slot_t *slot) {
     atomic_fetch_add(&slot->state, LIVE + 1);
 }
 
+void weir__slot_publish_unpinned(weir__slot_t *slot) {
+    atomic_fetch_add(&slot->state, LIVE);
+}
+
+static void finalize(weir__slot_t *slot) {
+    slot->table->finalize(slot);
+    weir__slot_give_back(slot);
+}
+
+bool weir__handle_retire(weir__table_t *table, uint64_t id) {
+    weir__slot_t *slot = weir__handle_slot(table, id);
+    uint64_t state = slot != NULL ? atomic_load(&slot->state) : 0;
+    do {
+        if (!weir__state_is_live(state, id)) return false;
+    } while (!atomic_compare_exchange_weak(&slot->state, &state, state & ~LIVE));
+    if ((state & PINS) == 0) finalize(slot);
+    return true;
+}
+
 bool weir__slot_retire(weir__slot_t *slot) {
     return (atomic_fetch_and(&slot->state, ~LIVE) & LIVE) != 0;
 }
@@ -113,9 +151,7 @@ void weir__slot_retain(weir__slot_t *slot) {
 }
 
 void weir__slot_unpin(weir__slot_t *slot) {
-    if ((atomic_fetch_sub(&slot->state, 1) & (LIVE | PINS)) != 1) return;
-    slot->table->finalize(slot);
-    weir__slot_give_back(slot);
+    if ((atomic_fetch_sub(&slot->state, 1) & (LIVE | PINS)) == 1) finalize(slot);
 }
 
 void *weir__handle_pin(weir__table_t *table, uint64_t id) {

@@ -69,6 +69,12 @@ uint64_t weir__slot_id(const weir__slot_t *slot);
 /* Makes the handle live, and leaves the object pinned once for the caller. */
 void weir__slot_publish(weir__slot_t *slot);
 
+/* The same without the pin: the object may be gone by the time that this returns. */
+void weir__slot_publish_unpinned(weir__slot_t *slot);
+
+/* Makes a handle stale. True for the one caller that did it. */
+bool weir__handle_retire(weir__table_t *table, uint64_t id);
+
 /* Makes the handle of a pinned object stale. True for the one caller that did it. */
 bool weir__slot_retire(weir__slot_t *slot);
 

@@ -1,16 +1,27 @@
 #include "base/waiting.h"
 
 #include <sched.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "base/error.h"
 
-#define PAUSING_TIME UINT64_C(4000)
+#define SPIN_TIME UINT64_C(50000)
+#define PAUSING_TIME UINT64_C(2500)
+#define LATE_YIELD UINT64_C(500000)
+#define LONGEST_COUNTED_DELAY WEIR_MS(5)
 #define SHORTEST_SLEEP UINT64_C(20000)
 #define LONGEST_SLEEP WEIR_MS(4)
 
 /* uv_cond_timedwait adds the present time without checking for overflow. */
 #define LONGEST_TIMED_WAIT WEIR_MS(3600 * 1000)
+
+/* After a late yield nobody spins for this many times the delay, which bounds what finding out again can cost. */
+enum { RESPITE = 32 };
+
+enum { EAGER_ATTEMPTS = 32 };
+
+static _Atomic uint64_t crowded_until; /* only a hint; relaxed */
 
 uint64_t weir__deadline(uint64_t timeout) {
     if (timeout == WEIR_FOREVER) return WEIR_FOREVER;
@@ -29,6 +40,7 @@ weir_status_t weir__mutex_init(uv_mutex_t *mutex) {
 }
 
 weir_status_t weir__monitor_init(weir__monitor_t *monitor) {
+    monitor->waiters = 0;
     weir_status_t status = weir__mutex_init(&monitor->mutex);
     if (status != WEIR_OK || uv_cond_init(&monitor->changed) == 0) return status;
     uv_mutex_destroy(&monitor->mutex);
@@ -41,16 +53,31 @@ void weir__monitor_destroy(weir__monitor_t *monitor) {
 }
 
 void weir__monitor_wait(weir__monitor_t *monitor, uint64_t timeout) {
+    monitor->waiters++;
     if (timeout == WEIR_FOREVER) {
         uv_cond_wait(&monitor->changed, &monitor->mutex);
     } else {
         (void)uv_cond_timedwait(&monitor->changed, &monitor->mutex, weir__min(timeout, LONGEST_TIMED_WAIT));
     }
+    monitor->waiters--;
+}
+
+static void offer_the_core(void) {
+    uint64_t before = uv_hrtime();
+    (void)sched_yield();
+    uint64_t now = uv_hrtime();
+    if (now - before < LATE_YIELD) return;
+    uint64_t respite = RESPITE * weir__min(now - before, LONGEST_COUNTED_DELAY);
+    atomic_store_explicit(&crowded_until, now + respite, memory_order_relaxed);
+}
+
+bool weir__may_spin(uint64_t start, uint64_t now) {
+    return now - start < SPIN_TIME && now >= atomic_load_explicit(&crowded_until, memory_order_relaxed);
 }
 
 void weir__relax(uint64_t elapsed) {
     if (elapsed >= PAUSING_TIME) {
-        (void)sched_yield();
+        offer_the_core();
         return;
     }
     for (int i = 0; i < 4; i++) {
@@ -60,6 +87,14 @@ void weir__relax(uint64_t elapsed) {
         __asm__ volatile("yield");
 #endif
     }
+}
+
+void weir__lock_eagerly(weir__monitor_t *monitor) {
+    for (int attempt = 0; attempt < EAGER_ATTEMPTS; attempt++) {
+        if (uv_mutex_trylock(&monitor->mutex) == 0) return;
+        weir__relax(0);
+    }
+    weir__lock(monitor);
 }
 
 uint64_t weir__poll_interval(uint64_t elapsed) {

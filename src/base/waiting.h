@@ -19,6 +19,7 @@ uint64_t weir__remaining(uint64_t deadline); /* 0 once it has passed */
 /* A mutex with one condition, which is broadcast on any change that somebody may wait for. */
 typedef struct {
     uv_mutex_t mutex;
+    unsigned waiters;
     uv_cond_t changed;
 } weir__monitor_t;
 
@@ -33,19 +34,24 @@ static inline void weir__lock(weir__monitor_t *monitor) {
     uv_mutex_lock(&monitor->mutex);
 }
 
+/* For a lock that two busy threads hold briefly in turn: sleeping on it would cost both a system call. */
+void weir__lock_eagerly(weir__monitor_t *monitor);
+
 static inline void weir__unlock(weir__monitor_t *monitor) {
     uv_mutex_unlock(&monitor->mutex);
 }
 
+/* Needs the lock. */
 static inline void weir__broadcast(weir__monitor_t *monitor) {
-    uv_cond_broadcast(&monitor->changed);
+    if (monitor->waiters > 0) uv_cond_broadcast(&monitor->changed);
 }
-
-/* How long a thread spins before it sleeps, where it may choose. */
-#define WEIR__SPIN_TIME UINT64_C(50000)
 
 /* One round of a spin that began `elapsed` ago: a pause at first, and then the core is offered to others. */
 void weir__relax(uint64_t elapsed);
+
+/* Whether a spin that began at `start` should go on. It should not while offers of the core come back late: a thread
+ * that sleeps is woken ahead of a busy one, but one that yields waits out its whole time slice. */
+bool weir__may_spin(uint64_t start, uint64_t now);
 
 /* How long to sleep between polls of something that has taken `elapsed` so far. It is a fraction of that, so the delay
  * stays small beside the wait, and a long wait costs next to nothing. */

@@ -37,8 +37,8 @@ weir_status_t weir__step_record(const weir__binding_t *bound, const weir__entry_
 
 static weir_status_t record_hidden(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
     (void)arg;
-    weir__native_event_t *event = NULL;
-    weir_status_t status = weir__native_event_take(entry->queue->stream, false, &event);
+    weir__native_event_t *event = entry->step->event;
+    weir_status_t status = event != NULL ? WEIR_OK : weir__native_event_take(entry->queue->stream, false, &event);
     if (status != WEIR_OK) return status;
     event->hidden = true;
     atomic_fetch_add(&bound->device->hidden_events, 1);
@@ -50,7 +50,7 @@ static void mark_with(weir__stream_t *stream, unsigned flags) {
     if ((device->description.quirks & WEIR_BACKEND_EVENTS_SPREAD_FAULTS) != 0) return;
     if (atomic_load(&device->hidden_events) >= device->description.max_events / HIDDEN_SHARE) return;
     weir__entry_t entry;
-    if (weir__enter(stream, WEIR__ENTER_TURN | flags, &entry) != WEIR_OK) return;
+    if (weir__enter(stream, WEIR__ENTER_TURN | WEIR__ENTER_EVENT | flags, &entry) != WEIR_OK) return;
     (void)weir__leave(&entry, run_entered(stream, &entry, record_hidden, NULL));
 }
 
@@ -59,6 +59,7 @@ void weir__mark(weir__stream_t *stream) {
 }
 
 void weir__mark_unwitnessed(weir__stream_t *stream, bool work_only) {
+    if (work_only && !atomic_load_explicit(&stream->ends_in_work, memory_order_relaxed)) return;
     weir__lock(&stream->monitor);
     const weir__queue_t *queue = stream->queue;
     const weir__step_t *tail = queue->tail;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "core/fault.h"
+#include "core/native_event.h"
 #include "core/queue.h"
 #include "core/strike.h"
 
@@ -77,6 +78,7 @@ static weir_status_t admit(weir__stream_t *stream, unsigned flags, weir__entry_t
     *out = (weir__entry_t){.queue = queue, .step = weir__step_take_locked(stream), .flags = flags};
     if (out->step == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
     queue->submitters++;
+    if ((flags & WEIR__ENTER_EVENT) != 0) out->step->event = weir__native_event_take_ready_locked(stream);
     if ((flags & WEIR__ENTER_INLINE) != 0) stream->running_inline = true;
     if ((flags & WEIR__ENTER_TURN) != 0) {
         stream->turn_taken = true;
@@ -135,6 +137,7 @@ static void commit(weir__entry_t *entry) {
         append_late(entry);
     }
     stream->submitted += step->work_count;
+    if (step->kind == WEIR__STEP_WAIT) queue->last_wait = step->position;
     if (step->kind == WEIR__STEP_MARK) {
         queue->last_mark = step->position;
         if (queue->wanted <= step->position) atomic_store_explicit(&stream->mark_wanted, false, memory_order_relaxed);
@@ -144,6 +147,8 @@ static void commit(weir__entry_t *entry) {
         weir__queue_start_dropping_locked(queue);
     }
     merge_tail(queue, entry->previous, step);
+    bool ends_in_work = queue->tail == queue->enqueuing || queue->tail->work_count > 0;
+    atomic_store_explicit(&stream->ends_in_work, ends_in_work, memory_order_relaxed);
 
     queue->tidy_at = weir__min(queue->tidy_at, queue->step_count);
     entry->untidy = queue->step_count >= queue->tidy_at + TIDY_INTERVAL;

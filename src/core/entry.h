@@ -11,7 +11,8 @@ typedef enum {
     WEIR__ENTER_INLINE = 1 << 1,  /* one at a time among those that run their work on the caller's thread */
     WEIR__ENTER_NO_WAIT = 1 << 2, /* NOT_READY rather than wait for anything */
     WEIR__ENTER_NO_WORK = 1 << 3, /* only make sure of the native stream */
-    WEIR__ENTER_EARLY = 1 << 4    /* do not wait for a recovery that is still draining */
+    WEIR__ENTER_EVENT = 1 << 4,   /* give the step a native event without timing, if one is ready */
+    WEIR__ENTER_EARLY = 1 << 5    /* do not wait for a recovery that is still draining */
 } weir__enter_flags_t;
 
 typedef struct {

@@ -17,6 +17,7 @@ typedef struct {
     /* NULL while the recording is known to be OK; may be peeked. Set under the lock, and cleared by the step that it
      * points to, which releases the work's writes to a query. */
     _Atomic(const void *) unfinished;
+    bool has_lock;   /* the slot keeps it from one event to the next */
     uv_mutex_t lock; /* guards the recording */
     weir__recording_t recording;
 } event_t;
@@ -25,7 +26,6 @@ static void finalize(void *object) {
     event_t *event = object;
     weir__recording_release(event->recording);
     event->recording = (weir__recording_t){0};
-    uv_mutex_destroy(&event->lock);
     weir__handle_finalize(event);
 }
 
@@ -33,17 +33,22 @@ weir__table_t weir__events = WEIR__TABLE(WEIR__HANDLE_EVENT, "event", event_t, f
 
 #define PIN_EVENT(name, value) WEIR__PIN(event_t, name, weir__events, value)
 
-static weir_status_t create(weir__device_t *device, bool timing, weir_event_t *out) {
-    event_t *event = weir__handle_take(&weir__events, device->runtime);
-    if (event == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
-    weir_status_t status = weir__mutex_init(&event->lock);
+/* Takes over the pin. */
+static weir_status_t create(weir__device_handle_t *pinned, bool timing, weir_event_t *out) {
+    event_t *event = weir__handle_take_under(&weir__events, pinned);
+    if (event == NULL) {
+        weir__unpin(pinned);
+        return WEIR_ERROR_OUT_OF_MEMORY;
+    }
+    weir_status_t status = event->has_lock ? WEIR_OK : weir__mutex_init(&event->lock);
     if (status != WEIR_OK) {
         weir__handle_discard(&event->handle);
         return status;
     }
-    event->device = device;
+    event->has_lock = true;
+    event->device = pinned->device;
     event->timing = timing;
-    atomic_store(&event->unfinished, NULL);
+    atomic_store_explicit(&event->unfinished, NULL, memory_order_release);
     return weir__handle_publish(&event->handle, &out->id);
 }
 
@@ -51,15 +56,13 @@ weir_status_t weir_event_create(weir_device_t device, uint32_t flags, weir_event
     WEIR__REQUIRE(out);
     WEIR__PIN_DEVICE(pinned, device);
     weir_status_t status = weir__flags_check(flags, WEIR_EVENT_TIMING);
-    if (status == WEIR_OK) status = create(pinned->device, (flags & WEIR_EVENT_TIMING) != 0, out);
-    return WEIR__FINISH_DEVICE(pinned, status);
+    if (status != WEIR_OK) return WEIR__FINISH_DEVICE(pinned, status);
+    return WEIR__FINISH(create(pinned, (flags & WEIR_EVENT_TIMING) != 0, out));
 }
 
 weir_status_t weir_event_destroy(weir_event_t event) {
-    PIN_EVENT(pinned, event);
-    bool first = weir__slot_retire(&pinned->handle.slot);
-    weir__unpin(pinned);
-    return first ? WEIR_OK : WEIR__FINISH(weir__handle_refuse(&weir__events, event.id));
+    if (weir__handle_retire(&weir__events, event.id)) return WEIR_OK;
+    return WEIR__FINISH(weir__handle_refuse(&weir__events, event.id));
 }
 
 static _Atomic(const void *) *adopt(weir__recording_t recording, void *arg) {
@@ -68,7 +71,8 @@ static _Atomic(const void *) *adopt(weir__recording_t recording, void *arg) {
     weir__recording_t before = event->recording;
     event->recording = recording;
     /* A failed recording has no step, so any other address will do. */
-    atomic_store(&event->unfinished, recording.point.mark != NULL ? (const void *)recording.point.mark : event);
+    const void *unfinished = recording.point.mark != NULL ? (const void *)recording.point.mark : event;
+    atomic_store_explicit(&event->unfinished, unfinished, memory_order_release);
     uv_mutex_unlock(&event->lock);
     weir__recording_release(before);
     return &event->unfinished;

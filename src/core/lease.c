@@ -6,7 +6,8 @@
 
 #define GENERATION_SHIFT (64 - WEIR__GENERATION_BITS)
 #define PERMANENT (UINT64_C(1) << (GENERATION_SHIFT - 1))
-#define RELEASED (UINT64_C(1) << (GENERATION_SHIFT - 2))
+#define POOLED (UINT64_C(1) << (GENERATION_SHIFT - 2))
+#define RELEASED (UINT64_C(1) << (GENERATION_SHIFT - 3))
 #define COUNT (RELEASED - 1)
 
 static bool is_permanent(const weir__stream_t *stream) {
@@ -15,7 +16,7 @@ static bool is_permanent(const weir__stream_t *stream) {
 
 static void finalize(void *object) {
     weir__lease_t *lease = object;
-    atomic_store(&lease->holds, 0);
+    atomic_store_explicit(&lease->holds, 0, memory_order_release);
     if (!is_permanent(lease->stream)) weir__stream_let_go(lease->stream);
     lease->stream = NULL;
     weir__handle_finalize(lease);
@@ -23,19 +24,34 @@ static void finalize(void *object) {
 
 weir__table_t weir__leases = WEIR__TABLE(WEIR__HANDLE_STREAM, "stream", weir__lease_t, finalize);
 
+static uint64_t first_holds(uint64_t id, uint64_t kind) {
+    return weir__handle_generation(id) << GENERATION_SHIFT | (kind == PERMANENT ? PERMANENT : kind | 1);
+}
+
+static weir_status_t publish(weir__lease_t *lease, weir__stream_t *stream, weir_stream_t *out) {
+    uint64_t id = weir__slot_id(&lease->handle.slot);
+    uint64_t kind = stream->kind == WEIR_STREAM_POOLED ? POOLED : 0;
+    lease->stream = stream;
+    atomic_store_explicit(&lease->device, stream->device->handle, memory_order_release);
+    atomic_store_explicit(&lease->holds, first_holds(id, is_permanent(stream) ? PERMANENT : kind),
+                          memory_order_release);
+    atomic_store_explicit(&stream->handle, id, memory_order_release);
+    return weir__handle_publish(&lease->handle, &out->id);
+}
+
 weir_status_t weir__lease_create(weir__stream_t *stream, weir_stream_t *out) {
     weir__lease_t *lease = weir__handle_take(&weir__leases, stream->device->runtime);
-    if (lease == NULL) {
-        if (!is_permanent(stream)) weir__stream_let_go(stream);
-        return WEIR_ERROR_OUT_OF_MEMORY;
-    }
-    uint64_t id = weir__slot_id(&lease->handle.slot);
-    lease->stream = stream;
-    atomic_store(&lease->device, stream->device->handle);
-    atomic_store(&lease->holds,
-                 weir__handle_generation(id) << GENERATION_SHIFT | (is_permanent(stream) ? PERMANENT : 1));
-    atomic_store(&stream->handle, id);
-    return weir__handle_publish(&lease->handle, &out->id);
+    if (lease != NULL) return publish(lease, stream, out);
+    if (!is_permanent(stream)) weir__stream_let_go(stream);
+    return WEIR_ERROR_OUT_OF_MEMORY;
+}
+
+weir_status_t weir__lease_create_under(weir__device_handle_t *pinned, weir__stream_t *stream, weir_stream_t *out) {
+    weir__lease_t *lease = weir__handle_take_under(&weir__leases, pinned);
+    if (lease != NULL) return publish(lease, stream, out);
+    weir__stream_let_go(stream);
+    weir__unpin(pinned);
+    return WEIR_ERROR_OUT_OF_MEMORY;
 }
 
 static bool is_for(uint64_t holds, uint64_t id) {
@@ -60,9 +76,15 @@ void weir__lease_drop(uint64_t id) {
     do {
         if (!is_for(holds, id) || (holds & PERMANENT) != 0) return;
     } while (!atomic_compare_exchange_weak(&lease->holds, &holds, holds - 1));
-    if ((holds & COUNT) > 1 || weir__handle_pin(&weir__leases, id) == NULL) return;
-    (void)weir__slot_retire(&lease->handle.slot);
-    weir__unpin(lease);
+    if ((holds & COUNT) == 1) (void)weir__handle_retire(&weir__leases, id);
+}
+
+bool weir__lease_release_if_alone(uint64_t id) {
+    weir__lease_t *lease = weir__handle_peek(&weir__leases, id);
+    uint64_t alone = first_holds(id, POOLED);
+    if (lease == NULL || !atomic_compare_exchange_strong(&lease->holds, &alone, (alone - 1) | RELEASED)) return false;
+    (void)weir__handle_retire(&weir__leases, id);
+    return true;
 }
 
 weir_status_t weir__lease_release(weir__lease_t *lease) {

@@ -15,8 +15,18 @@ static weir__native_event_t *pop(weir__stream_t *stream, bool timing) {
     return event;
 }
 
+weir__native_event_t *weir__native_event_take_ready_locked(weir__stream_t *stream) {
+    weir__native_event_t *event = stream->ready_events;
+    if (event != NULL) stream->ready_events = event->next;
+    return event;
+}
+
 static weir__native_event_t *pop_either(weir__stream_t *stream, bool preferred_timing) {
     weir__native_event_t *event = pop(stream, preferred_timing);
+    if (event != NULL) return event;
+    weir__lock(&stream->monitor);
+    event = weir__native_event_take_ready_locked(stream);
+    weir__unlock(&stream->monitor);
     return event != NULL ? event : pop(stream, !preferred_timing);
 }
 
@@ -101,11 +111,26 @@ weir_status_t weir__native_event_steal(weir__stream_t *stream, bool timing, weir
     return provide(stream, timing, NULL, out);
 }
 
-void weir__native_event_release(weir__native_event_t *event) {
-    if (event == NULL || atomic_fetch_sub(&event->references, 1) != 1) return;
+static void unhide(weir__native_event_t *event) {
     if (event->hidden) atomic_fetch_sub(&event->home->device->hidden_events, 1);
     event->hidden = false;
+}
+
+void weir__native_event_release(weir__native_event_t *event) {
+    if (event == NULL || atomic_fetch_sub(&event->references, 1) != 1) return;
+    unhide(event);
     push(event);
+}
+
+/* New references come through the mark, under this lock, so a last one stays the last. */
+void weir__native_event_release_locked(weir__native_event_t *event) {
+    if (atomic_load(&event->references) > 1 || event->timing || atomic_load(&event->spent)) {
+        weir__native_event_release(event);
+        return;
+    }
+    unhide(event);
+    event->next = event->home->ready_events;
+    event->home->ready_events = event;
 }
 
 weir_status_t weir__native_events_destroy(weir__stream_t *stream) {

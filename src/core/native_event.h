@@ -17,6 +17,9 @@ struct weir__native_event {
 /* Takes one from the stream's cache, or makes one. EXHAUSTED at the limit. */
 weir_status_t weir__native_event_take(weir__stream_t *stream, bool timing, weir__native_event_t **out);
 
+/* One without timing that the stream's own marks have left, or NULL. Needs the stream's lock. */
+weir__native_event_t *weir__native_event_take_ready_locked(weir__stream_t *stream);
+
 /* Takes one from any cache of the device, remaking it if it is of the wrong sort. EXHAUSTED if none is at rest. */
 weir_status_t weir__native_event_steal(weir__stream_t *stream, bool timing, weir__native_event_t **out);
 
@@ -26,6 +29,9 @@ static inline void weir__native_event_retain(weir__native_event_t *event) {
 
 /* Makes no vendor call. NULL does nothing. */
 void weir__native_event_release(weir__native_event_t *event);
+
+/* The same for a mark's reference, under its stream's lock. */
+void weir__native_event_release_locked(weir__native_event_t *event);
 
 /* Destroys the events in the stream's cache. Those that the vendor will not destroy stay there, spent. */
 weir_status_t weir__native_events_destroy(weir__stream_t *stream);

@@ -154,7 +154,7 @@ static void poll_lanes(weir__notifier_t *notifier) {
     for (size_t i = 0; i < notifier->lane_count; i++) {
         weir__point_t point = notifier->lanes[i].head->point;
         if (weir__point_outcome(point) != WEIR_NOT_READY) continue;
-        weir__queue_retain(point.queue);
+        weir__point_retain(point);
         weir__unlock(&notifier->monitor);
         weir_status_t status = weir__point_poll(point);
         weir__lock(&notifier->monitor);
@@ -217,7 +217,7 @@ static weir_status_t accept_locked(weir__notifier_t *notifier, const notificatio
         return WEIR__NO_MEMORY("a notification");
     }
     *notification = *wanted;
-    weir__queue_retain(wanted->point.queue);
+    weir__point_retain(wanted->point);
 
     if (new_lane) {
         lane = &notifier->lanes[notifier->lane_count++];

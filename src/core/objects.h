@@ -53,22 +53,25 @@ typedef enum {
 /* What the core remembers of something enqueued, until it is known to be done. Guarded by the stream's lock, except
  * that the thread whose turn it is fills in the step that it is enqueuing. */
 struct weir__step {
+    /* What a host function's thread uses. The name keeps it a cache line away from the rest. */
     weir_backend_call_t call; /* first, so that the backend's pointer is the step */
-    weir__step_t *next;
     weir__queue_t *queue;
-    uint64_t position;
-    weir__step_kind_t kind;
+    uint64_t call_position;
+    weir_host_fn fn;
+    void *arg;
     _Atomic bool claimed; /* whoever sets it runs `fn` or `dropped` */
+    char name[WEIR__NAME_SIZE];
+
+    weir__step_kind_t kind;
+    weir__step_t *next;
+    uint64_t position;
     uint64_t work_count;
     weir__native_event_t *event; /* held by a mark or a wait */
     weir__staging_t *staging;    /* held */
     weir__point_t source;        /* of a wait; holds its queue */
     /* Of a user's mark: the event's field that points here, to be cleared on success. Events are never unmapped. */
     _Atomic(const void *) *unfinished;
-    weir_host_fn fn;
     void (*dropped)(void *arg);
-    void *arg;
-    char name[WEIR__NAME_SIZE];
 };
 
 /* A helper thread's errand for a queue. While it is busy it counts as one of the queue's users. */
@@ -79,11 +82,43 @@ typedef struct {
 } weir__errand_t;
 
 /* One native stream's life: recovery gives a stream a new queue, and recordings keep the old one.
- * Guarded by the stream's lock. Positions come from `clock`, and done <= reached <= clock, done < failed_from. */
+ * Guarded by the stream's lock. Positions come from `clock`, and done <= reached <= clock, done < failed_from.
+ * Cold fields lie between the three groups that are hot, to keep each in cache lines of its own: what the thread that
+ * runs host functions reads, what it writes, and what submitters write. */
 struct weir__queue {
-    _Atomic size_t references;
+    weir__errand_t dropper;
+    uint64_t aborted;           /* the vendor has been told to drop everything up to here */
+    weir__fault_t *watch_error; /* a watcher's failure, for the next thread that asks */
+
     weir__stream_t *stream;
     weir_backend_stream_t native; /* fixed once `made` */
+    /* These two, and `done`, are written under the lock and read without it. `health` releases `fault`. */
+    _Atomic uint64_t failed_from;
+    _Atomic weir_status_t health;
+
+    weir__errand_t stream_watcher;
+    weir__errand_t event_watcher;
+
+    /* The device has passed this position. A host function raises it without the lock, releasing its writes. */
+    _Atomic uint64_t reached;
+
+    weir__fault_t fault; /* fixed once `health` is set */
+
+    _Atomic size_t references;
+    _Atomic uint64_t done; /* reached, and every wait up to here was on a point that succeeded */
+    uint64_t clock;
+    uint64_t last_work;
+    uint64_t last_mark;
+    uint64_t last_wait;
+    uint64_t wanted;  /* somebody waits for this position, and it has no mark */
+    uint64_t stopped; /* the vendor has said that everything up to here has ended, well or not */
+    weir__step_t *head;
+    weir__step_t *tail;
+    weir__step_t *enqueuing; /* in the list, but not yet accepted by the vendor */
+    size_t step_count;
+    size_t tidy_at;
+    unsigned submitters; /* threads that may add work */
+    unsigned users;      /* other threads in a vendor call on it, and errands */
     bool made;
     bool exposed;         /* the user has the native handle, so there may be work that no step tells of */
     bool sealed;          /* no new vendor call may name it */
@@ -91,33 +126,6 @@ struct weir__queue {
     bool reported;        /* some caller has been told of its fault */
     bool awaited;         /* the pool has given it time to stop */
     _Atomic bool retired; /* none of its work runs any more; read without the lock */
-
-    uint64_t clock;
-    uint64_t last_work;
-    uint64_t last_mark;
-    uint64_t wanted;  /* somebody waits for this position, and it has no mark */
-    uint64_t aborted; /* the vendor has been told to drop everything up to here */
-    uint64_t stopped; /* the vendor has said that everything up to here has ended, well or not */
-    /* The device has passed this position. A host function raises it without the lock, releasing its writes. */
-    _Atomic uint64_t reached;
-    /* These three are written under the lock and read without it. `health` releases `fault`, which is then fixed. */
-    _Atomic uint64_t done; /* reached, and every wait up to here was on a point that succeeded */
-    _Atomic uint64_t failed_from;
-    _Atomic weir_status_t health;
-    weir__fault_t fault;
-
-    weir__step_t *head;
-    weir__step_t *tail;
-    weir__step_t *enqueuing; /* in the list, but not yet accepted by the vendor */
-    size_t step_count;
-    size_t tidy_at;
-
-    unsigned submitters; /* threads that may add work */
-    unsigned users;      /* other threads in a vendor call on it, and errands */
-    weir__errand_t stream_watcher;
-    weir__errand_t event_watcher;
-    weir__errand_t dropper;
-    weir__fault_t *watch_error; /* a watcher's failure, for the next thread that asks */
 };
 
 /* Native events at rest, by whether they keep time. Each stream has its own, so that threads do not share a lock. */
@@ -134,6 +142,7 @@ struct weir__stream {
     _Atomic(weir__stream_t *) next; /* the device's list only grows; this releases the new stream to its readers */
     _Atomic uint64_t handle;        /* the latest; only a value */
     _Atomic bool mark_wanted;       /* a hint, written under the lock, that `wanted` is still open; relaxed */
+    _Atomic bool ends_in_work;      /* likewise: the last step that was enqueued counts as work */
     weir__event_cache_t events;
 
     /* Guarded by the device's lock. */
@@ -157,6 +166,7 @@ struct weir__stream {
     uint64_t completed;
     weir__step_t *spare_steps;
     size_t spare_step_count;
+    weir__native_event_t *ready_events; /* from its own marks; a record takes one under a lock that it needs anyway */
 };
 
 typedef struct {

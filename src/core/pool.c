@@ -161,21 +161,21 @@ static weir_status_t prepare(weir__stream_t **stream, request_t *request,
 static weir_status_t choose(weir__device_t *device, request_t *request, weir__stream_t **out) {
     weir_priority_t priority = request->options.priority;
     weir_priority_t other = priority == WEIR_PRIORITY_HIGH ? WEIR_PRIORITY_NORMAL : WEIR_PRIORITY_HIGH;
-    if ((*out = weir__pool_take_idle_locked(device, priority)) != NULL) return WEIR_OK;
+    if ((*out = weir__pool_take_idle_locked(device, priority, NULL)) != NULL) return WEIR_OK;
 
     weir_status_t status = refresh(device, &device->pool.idle[priority]);
-    if (status != WEIR_OK || (*out = weir__pool_take_idle_locked(device, priority)) != NULL) return status;
+    if (status != WEIR_OK || (*out = weir__pool_take_idle_locked(device, priority, NULL)) != NULL) return status;
 
     status = weir__pool_take_empty_locked(device, priority, out);
     if (status == WEIR_OK) status = prepare(out, request, make_native);
     if (status != WEIR_OK || *out != NULL) return status;
 
-    *out = weir__pool_take_idle_locked(device, other);
+    *out = weir__pool_take_idle_locked(device, other, NULL);
     status = prepare(out, request, remake_native);
     if (status != WEIR_OK || *out != NULL) return status;
 
     /* A release may have come while the lock was let go. */
-    *out = weir__pool_take_idle_locked(device, priority);
+    *out = weir__pool_take_idle_locked(device, priority, NULL);
     if (*out == NULL && (request->options.flags & WEIR_ACQUIRE_ALLOW_DRAINING) != 0) {
         *out = weir__pool_take_draining_locked(device, priority);
     }
@@ -220,24 +220,36 @@ static weir_status_t await_slot(weir__device_t *device, request_t *request, uint
     return WEIR_OK;
 }
 
-static weir_status_t acquire(weir__device_t *device, request_t *request, uint64_t timeout, weir_stream_t *out) {
+static weir_status_t take_by_any_means(weir__device_t *device, request_t *request, uint64_t timeout,
+                                       weir__stream_t **out) {
     weir_status_t status = weir__driver_enter(device->runtime);
     if (status != WEIR_OK) return status;
-    weir__stream_t *stream = NULL;
-    while (status == WEIR_OK && stream == NULL) {
+    while (status == WEIR_OK && *out == NULL) {
         weir__lock(&device->monitor);
-        status = await_slot(device, request, timeout, &stream);
+        status = await_slot(device, request, timeout, out);
         weir__unlock(&device->monitor);
-        if (status == WEIR_OK && stream == NULL) status = weir__device_report(device);
+        if (status == WEIR_OK && *out == NULL) status = weir__device_report(device);
     }
     weir__driver_leave(device->runtime);
     if (status != WEIR_OK) return status;
 
-    weir__lock(&stream->monitor);
-    weir__text_copy(stream->name, sizeof stream->name,
-                    request->options.name != NULL ? request->options.name : "pooled");
-    weir__unlock(&stream->monitor);
-    return weir__lease_create(stream, out);
+    weir__lock(&(*out)->monitor);
+    weir__text_copy((*out)->name, sizeof(*out)->name, request->options.name);
+    weir__unlock(&(*out)->monitor);
+    return WEIR_OK;
+}
+
+/* An idle slot needs neither the vendor nor a wait. */
+static weir_status_t take(weir__device_t *device, request_t *request, uint64_t timeout, weir__stream_t **out) {
+    weir_status_t status = weir__check_outside_callback();
+    if (status == WEIR_OK) status = weir__check_open(device->runtime);
+    if (status != WEIR_OK) return status;
+    weir__lock(&device->monitor);
+    if (atomic_load(&device->health) == WEIR_OK) {
+        *out = weir__pool_take_idle_locked(device, request->options.priority, request->options.name);
+    }
+    weir__unlock(&device->monitor);
+    return *out != NULL ? WEIR_OK : take_by_any_means(device, request, timeout, out);
 }
 
 weir_status_t weir_stream_acquire(weir_device_t device, const weir_acquire_options_t *options, uint64_t timeout,
@@ -250,6 +262,9 @@ weir_status_t weir_stream_acquire(weir_device_t device, const weir_acquire_optio
                                              WEIR__SIZE_THROUGH(weir_acquire_options_t, flags));
     if (status == WEIR_OK) status = weir__check_priority(request.options.priority);
     if (status == WEIR_OK) status = weir__flags_check(request.options.flags, WEIR_ACQUIRE_ALLOW_DRAINING);
-    if (status == WEIR_OK) status = acquire(pinned->device, &request, timeout, out);
-    return WEIR__FINISH_DEVICE(pinned, status);
+    if (request.options.name == NULL) request.options.name = "pooled";
+    weir__stream_t *stream = NULL;
+    if (status == WEIR_OK) status = take(pinned->device, &request, timeout, &stream);
+    if (status != WEIR_OK) return WEIR__FINISH_DEVICE(pinned, status);
+    return WEIR__FINISH(weir__lease_create_under(pinned, stream, out));
 }

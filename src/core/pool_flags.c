@@ -1,5 +1,6 @@
 #include "core/pool_flags.h"
 
+#include "base/text.h"
 #include "core/queue.h"
 #include "core/stream.h"
 
@@ -44,7 +45,7 @@ static void hold(weir__stream_t *stream) {
 }
 
 /* Takes the newest slot of the list that still deserves its flag: a fault may have come to one at rest. */
-static weir__stream_t *take_last(weir__link_t *list, weir_priority_t priority) {
+static weir__stream_t *take_last(weir__link_t *list, weir_priority_t priority, const char *name) {
     weir__stream_t *taken = NULL;
     while (taken == NULL && !weir__list_is_empty(list)) {
         weir__stream_t *stream = weir__stream_at(list->previous);
@@ -52,6 +53,7 @@ static weir__stream_t *take_last(weir__link_t *list, weir_priority_t priority) {
         weir__slot_state_t state = deserved_state(stream);
         if (state == stream->slot_state) {
             stream->priority = priority;
+            if (name != NULL) weir__text_copy(stream->name, sizeof stream->name, name);
             hold(taken = stream);
         } else {
             set_state(stream, state);
@@ -61,8 +63,8 @@ static weir__stream_t *take_last(weir__link_t *list, weir_priority_t priority) {
     return taken;
 }
 
-weir__stream_t *weir__pool_take_idle_locked(weir__device_t *device, weir_priority_t priority) {
-    return take_last(&device->pool.idle[priority], priority);
+weir__stream_t *weir__pool_take_idle_locked(weir__device_t *device, weir_priority_t priority, const char *name) {
+    return take_last(&device->pool.idle[priority], priority, name);
 }
 
 weir__stream_t *weir__pool_take_draining_locked(weir__device_t *device, weir_priority_t preferred) {
@@ -79,7 +81,7 @@ weir__stream_t *weir__pool_take_draining_locked(weir__device_t *device, weir_pri
 
 weir_status_t weir__pool_take_empty_locked(weir__device_t *device, weir_priority_t priority, weir__stream_t **out) {
     weir__pool_t *pool = &device->pool;
-    *out = take_last(&pool->empty, priority);
+    *out = take_last(&pool->empty, priority, NULL);
     if (*out != NULL || pool->size == device->runtime->config.pool_streams) return WEIR_OK;
     *out = weir__stream_add_locked(device, WEIR_STREAM_POOLED, priority, "pooled");
     if (*out == NULL) return WEIR_ERROR_OUT_OF_MEMORY;

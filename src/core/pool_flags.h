@@ -12,8 +12,8 @@ static inline weir__stream_t *weir__stream_at(weir__link_t *link) {
 /* Gives a slot that nobody holds the flag that it deserves by what is known now. */
 void weir__pool_refile_locked(weir__stream_t *stream);
 
-/* Each marks a slot as held and returns it, or returns NULL. */
-weir__stream_t *weir__pool_take_idle_locked(weir__device_t *device, weir_priority_t priority);
+/* Each marks a slot as held and returns it, or returns NULL. `name` is optional. */
+weir__stream_t *weir__pool_take_idle_locked(weir__device_t *device, weir_priority_t priority, const char *name);
 weir__stream_t *weir__pool_take_draining_locked(weir__device_t *device, weir_priority_t preferred);
 
 /* The same for a slot without a native stream, made if the pool is below its cap. OK, and NULL, if it is not. */

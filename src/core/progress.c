@@ -53,7 +53,7 @@ static weir__point_t upstream_of(weir__point_t point) {
     weir__lock(&point.queue->stream->monitor);
     const weir__step_t *wait = weir__queue_find_blocker_locked(point.queue, point.position);
     weir__point_t source = wait != NULL ? wait->source : (weir__point_t){0};
-    weir__queue_retain(source.queue);
+    weir__point_retain(source);
     weir__unlock(&point.queue->stream->monitor);
     return source;
 }
@@ -124,9 +124,9 @@ static weir_status_t sleep_on(weir__point_t point, uint64_t elapsed, uint64_t re
     return WEIR_OK;
 }
 
-static bool should_spin(const weir__runtime_t *runtime, uint64_t elapsed) {
+static bool should_spin(const weir__runtime_t *runtime, uint64_t start, uint64_t now) {
     weir_wait_policy_t policy = runtime->config.wait_policy;
-    return policy == WEIR_WAIT_SPIN || (policy == WEIR_WAIT_HYBRID && elapsed < WEIR__SPIN_TIME);
+    return policy == WEIR_WAIT_SPIN || (policy == WEIR_WAIT_HYBRID && weir__may_spin(start, now));
 }
 
 static weir_status_t wait_until(weir__point_t point, uint64_t deadline, weir__queue_t *also) {
@@ -139,7 +139,7 @@ static weir_status_t wait_until(weir__point_t point, uint64_t deadline, weir__qu
         uint64_t now = uv_hrtime();
         if (now >= deadline) return WEIR_NOT_READY;
         if (start == 0) start = now;
-        if (should_spin(point.queue->stream->device->runtime, now - start)) {
+        if (should_spin(point.queue->stream->device->runtime, start, now)) {
             weir__relax(now - start);
         } else if ((status = sleep_on(point, now - start, deadline - now)) != WEIR_OK) {
             return status;

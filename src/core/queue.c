@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cache.h"
 #include "base/error.h"
 #include "core/native_event.h"
 #include "core/staging.h"
@@ -78,9 +79,16 @@ static void complete_head(weir__queue_t *queue) {
     if (queue->head == NULL) queue->tail = NULL;
     queue->step_count--;
     queue->stream->completed += step->work_count;
-    if (step->unfinished != NULL) {
+    if (step->unfinished != NULL && atomic_load(step->unfinished) == step) {
         const void *expected = step;
         (void)atomic_compare_exchange_strong(step->unfinished, &expected, NULL);
+    }
+    if (step->kind == WEIR__STEP_CALL) {
+        weir__prefetch_for_writing(step); /* for its next use, while nothing waits for it */
+        weir__prefetch_for_writing(step->name);
+    } else if (step->kind == WEIR__STEP_MARK) {
+        weir__native_event_release_locked(step->event);
+        step->event = NULL;
     }
     weir__step_recycle_locked(queue->stream, step);
 }
@@ -95,7 +103,7 @@ void weir__queue_advance_locked(weir__queue_t *queue) {
             complete_head(queue);
         }
     }
-    atomic_store(&queue->done, limit);
+    atomic_store_explicit(&queue->done, limit, memory_order_release);
     if (limit >= queue->wanted && queue == queue->stream->queue) set_mark_wanted(queue->stream, false);
     weir__broadcast(&queue->stream->monitor);
 }
@@ -109,6 +117,7 @@ weir__step_t *weir__queue_find_mark_locked(weir__queue_t *queue, uint64_t from) 
 }
 
 weir__step_t *weir__queue_find_blocker_locked(weir__queue_t *queue, uint64_t until) {
+    if (queue->last_wait <= atomic_load(&queue->done)) return NULL;
     for (weir__step_t *step = queue->head; step != NULL && step->position <= until; step = step->next) {
         if (step != queue->enqueuing && is_blocker(step)) return step;
     }
@@ -142,7 +151,9 @@ weir__step_t *weir__step_take_locked(weir__stream_t *stream) {
         weir__cause_set(0, "no host memory to keep track of the work");
         return NULL;
     }
-    memset(step, 0, offsetof(weir__step_t, name) + 1);
+    atomic_store_explicit(&step->claimed, false, memory_order_relaxed);
+    step->name[0] = '\0';
+    memset(&step->kind, 0, sizeof *step - offsetof(weir__step_t, kind));
     return step;
 }
 

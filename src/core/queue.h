@@ -9,8 +9,12 @@
 weir__queue_t *weir__queue_create(weir__stream_t *stream);
 
 static inline weir__queue_t *weir__queue_retain(weir__queue_t *queue) {
-    if (queue != NULL) atomic_fetch_add_explicit(&queue->references, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&queue->references, 1, memory_order_relaxed);
     return queue;
+}
+
+static inline void weir__point_retain(weir__point_t point) {
+    if (point.queue != NULL) weir__queue_retain(point.queue);
 }
 
 void weir__queue_release(weir__queue_t *queue); /* NULL does nothing */

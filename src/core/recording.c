@@ -17,7 +17,7 @@
 #define STREAM_WATCH_INTERVAL WEIR_MS(20)
 
 void weir__recording_retain(weir__recording_t recording) {
-    weir__queue_retain(recording.point.queue);
+    weir__point_retain(recording.point);
     if (recording.clock != NULL) weir__native_event_retain(recording.clock);
 }
 
@@ -36,7 +36,7 @@ typedef struct {
 
 static weir_status_t enqueue_record(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
     record_t *record = arg;
-    weir__native_event_t *event = record->event;
+    weir__native_event_t *event = record->event != NULL ? record->event : entry->step->event;
     record->event = NULL;
     weir_status_t status =
         event != NULL ? WEIR_OK : weir__native_event_take(entry->queue->stream, record->timing, &event);
@@ -76,7 +76,8 @@ static weir_status_t scavenge(weir__stream_t *stream, record_t *record) {
 
 static weir_status_t record_if_healthy(weir__stream_t *stream, record_t *record) {
     record->out_of_events = false;
-    weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_record, record);
+    unsigned flags = record->timing ? WEIR__ENTER_TURN : WEIR__ENTER_TURN | WEIR__ENTER_EVENT;
+    weir_status_t status = weir__enqueue(stream, flags, enqueue_record, record);
     if (!record->out_of_events) return status;
     status = scavenge(stream, record);
     if (status != WEIR_OK) return status;
@@ -116,7 +117,7 @@ static weir_status_t enqueue_wait(const weir__binding_t *bound, const weir__entr
     weir__step_t *step = entry->step;
     step->kind = WEIR__STEP_WAIT;
     step->source = *source;
-    weir__queue_retain(source->queue);
+    weir__point_retain(*source);
     step->event = source->queue != entry->queue ? pending_event(*source) : NULL;
     if (step->event == NULL) return WEIR_OK;
     return bound->backend->stream_wait_event(bound->self, bound->index, &entry->queue->native, step->event->handle);

@@ -102,12 +102,25 @@ void *weir__handle_take(weir__table_t *table, weir__runtime_t *runtime) {
     if (handle == NULL) return NULL;
     weir__runtime_retain(runtime);
     handle->runtime = runtime;
+    handle->parent = NULL;
+    return handle;
+}
+
+void *weir__handle_take_under(weir__table_t *table, weir__device_handle_t *pinned) {
+    weir__handle_t *handle = weir__slot_take(table, pinned->handle.runtime);
+    if (handle == NULL) return NULL;
+    handle->runtime = pinned->handle.runtime;
+    handle->parent = &pinned->handle.slot;
     return handle;
 }
 
 void weir__handle_finalize(void *object) {
     weir__handle_t *handle = object;
-    weir__runtime_release(handle->runtime);
+    if (handle->parent != NULL) {
+        weir__slot_unpin(handle->parent);
+    } else {
+        weir__runtime_release(handle->runtime);
+    }
     handle->runtime = NULL;
 }
 
@@ -116,16 +129,21 @@ void weir__handle_discard(weir__handle_t *handle) {
     weir__slot_give_back(&handle->slot);
 }
 
+/* Once it is live, a close may finalise the object, and with it a runtime that the caller no longer keeps. Close ends
+ * the parents' handles before it sweeps their children's. */
 weir_status_t weir__handle_publish(weir__handle_t *handle, uint64_t *out_id) {
-    weir__slot_publish(&handle->slot);
-    bool closed = atomic_load(&handle->runtime->phase) == WEIR__RUNTIME_CLOSED;
-    if (closed) {
-        (void)weir__slot_retire(&handle->slot);
-    } else {
-        *out_id = weir__slot_id(&handle->slot);
+    weir__table_t *table = handle->slot.table;
+    const weir__runtime_t *runtime = handle->runtime;
+    const weir__slot_t *parent = handle->parent;
+    uint64_t parent_id = parent != NULL ? weir__slot_id(parent) : 0;
+    uint64_t id = weir__slot_id(&handle->slot);
+    weir__slot_publish_unpinned(&handle->slot);
+    if (parent != NULL ? weir__slot_is_live(parent, parent_id) : atomic_load(&runtime->phase) != WEIR__RUNTIME_CLOSED) {
+        *out_id = id;
+        return WEIR_OK;
     }
-    weir__unpin(handle);
-    return closed ? WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "the runtime was closed") : WEIR_OK;
+    (void)weir__handle_retire(table, id);
+    return WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "the runtime was closed");
 }
 
 weir_status_t weir__check_same_runtime(const weir__runtime_t *a, const weir__runtime_t *b, const char *what) {

@@ -7,7 +7,8 @@
 /* The start of every object of the core that has a handle. */
 typedef struct {
     weir__slot_t slot;
-    weir__runtime_t *runtime; /* retained */
+    weir__runtime_t *runtime; /* retained, unless the parent keeps it */
+    weir__slot_t *parent;     /* pinned, or NULL */
 } weir__handle_t;
 
 typedef struct {
@@ -33,6 +34,10 @@ void weir__device_wake(weir__device_t *device);
 
 /* An unpublished object, or NULL with the cause set. Its table's finaliser must end with weir__handle_finalize. */
 void *weir__handle_take(weir__table_t *table, weir__runtime_t *runtime);
+
+/* The same with the device's handle as its parent. Unless it fails, it takes over the caller's pin. */
+void *weir__handle_take_under(weir__table_t *table, weir__device_handle_t *pinned);
+
 void weir__handle_finalize(void *object);
 void weir__handle_discard(weir__handle_t *handle); /* one that was never published */
 

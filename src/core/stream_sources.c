@@ -115,6 +115,7 @@ static void follow_import(weir__stream_t *stream) {
 }
 
 weir_status_t weir_stream_release(weir_stream_t stream) {
+    if (weir__lease_release_if_alone(stream.id)) return WEIR_OK;
     WEIR__PIN_STREAM(lease, stream);
     if (weir__is_imported(lease->stream)) follow_import(lease->stream);
     return WEIR__FINISH_STREAM(lease, weir__lease_release(lease));

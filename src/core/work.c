@@ -48,7 +48,7 @@ static void fail_host_function(const weir__step_t *step, int result, uint64_t po
 static int run_step(weir_backend_call_t *call) {
     weir__step_t *step = (weir__step_t *)call;
     weir__queue_t *queue = step->queue;
-    uint64_t position = step->position;
+    uint64_t position = step->call_position;
     bool proves = (queue->native.flags & WEIR_BACKEND_STREAM_STOPS_AT_FAULT) != 0;
     if (position >= atomic_load(&queue->failed_from) || atomic_exchange(&step->claimed, true)) return 0;
 
@@ -66,6 +66,7 @@ weir_status_t weir__step_launch(const weir__binding_t *bound, const weir__entry_
     weir__step_t *step = entry->step;
     step->kind = WEIR__STEP_CALL;
     step->call.run = run_step;
+    step->call_position = step->position;
     step->fn = fn;
     step->arg = arg;
     return bound->backend->stream_launch(bound->self, bound->index, &entry->queue->native, &step->call);

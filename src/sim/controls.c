@@ -31,6 +31,7 @@ static weir_status_t enqueue_gate(const weir__binding_t *bound, const weir__entr
     if (gate == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
     weir__step_name(entry->step, "gate");
     weir__sim_command_t wait = {WEIR__SIM_WAIT, .signal = gate};
+    weir__slot_retain(&gate->slot);
     weir_status_t status = weir__sim_enqueue(device, entry->queue->native.native, &wait);
     if (status == WEIR_OK) {
         ((weir_sim_gate_t *)arg)->id = weir__slot_id(&gate->slot);
@@ -98,7 +99,7 @@ weir_status_t weir_sim_stats(weir_device_t device, weir_sim_stats_t *out) {
             .live_events = atomic_load(&simulated->events),
             .peak_events = atomic_load(&simulated->peak_events),
             .live_bytes = atomic_load(&simulated->device_bytes) + atomic_load(&simulated->pinned_bytes),
-            .backend_calls = atomic_load(&simulated->calls),
+            .backend_calls = weir__sim_count_calls(simulated),
             .misuses = atomic_load(&simulated->misuses),
         };
         weir__driver_leave(pinned->handle.runtime);

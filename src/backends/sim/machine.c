@@ -5,8 +5,6 @@
 
 #include "base/error.h"
 
-_Thread_local uintptr_t weir__sim_binding;
-
 /* A pthread mutex, because libuv's have no static initialiser. It guards the two below. */
 static pthread_mutex_t machine_lock = PTHREAD_MUTEX_INITIALIZER;
 static weir__sim_machine_t *the_machine;
@@ -63,7 +61,7 @@ weir_status_t weir__sim_machine_join(bool (*can_stop)(weir__sim_machine_t *machi
 
 void weir__sim_machine_leave(weir__sim_machine_t *machine) {
     (void)pthread_mutex_lock(&machine_lock);
-    bool last = --machine->sessions == 0 && !weir__sim_on_worker && machine->can_stop(machine);
+    bool last = --machine->sessions == 0 && !weir__sim_thread.is_worker && machine->can_stop(machine);
     if (last) the_machine = NULL;
     (void)pthread_mutex_unlock(&machine_lock);
     if (!last) return;
@@ -82,7 +80,7 @@ weir__sim_machine_t *weir__sim_join_if(bool (*wanted)(const weir__sim_machine_t 
 }
 
 int weir__sim_bound_index(const weir__sim_machine_t *machine) {
-    uintptr_t index = weir__sim_binding - machine->devices[0].binding;
+    uintptr_t index = weir__sim_thread.binding - machine->devices[0].binding;
     return index < WEIR__SIM_DEVICES ? (int)index : -1;
 }
 
@@ -112,10 +110,26 @@ weir_status_t weir__sim_report(weir__sim_device_t *device, weir__sim_fault_t fau
     return fail(WEIR_ERROR_STREAM_FAULT, code, "work failed on the simulated device");
 }
 
+static _Atomic uint64_t *calls_in(unsigned lane, const weir__sim_device_t *device) {
+    return &device->machine->calls[lane][device - device->machine->devices];
+}
+
+uint64_t weir__sim_count_calls(const weir__sim_device_t *device) {
+    uint64_t count = 0;
+    for (unsigned lane = 0; lane < WEIR__LANES; lane++) count += atomic_load(calls_in(lane, device));
+    return count;
+}
+
 weir_status_t weir__sim_check_call(weir__sim_device_t *device) {
-    atomic_fetch_add_explicit(&device->calls, 1, memory_order_relaxed);
-    if (weir__sim_on_worker) return weir__sim_misuse(device, "a host function called the driver");
-    return weir__sim_binding == device->binding ? WEIR_OK : weir__sim_misuse(device, "the device is not bound");
+    unsigned lane = weir__lane();
+    _Atomic uint64_t *calls = calls_in(lane, device);
+    if (lane == WEIR__COMMON_LANE) {
+        atomic_fetch_add_explicit(calls, 1, memory_order_relaxed);
+    } else {
+        atomic_store_explicit(calls, atomic_load_explicit(calls, memory_order_relaxed) + 1, memory_order_relaxed);
+    }
+    if (weir__sim_thread.is_worker) return weir__sim_misuse(device, "a host function called the driver");
+    return weir__sim_thread.binding == device->binding ? WEIR_OK : weir__sim_misuse(device, "the device is not bound");
 }
 
 bool weir__sim_charge(_Atomic uint64_t *counter, uint64_t amount, uint64_t limit) {

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 #include "backends/sim/scheduler.h"
+#include "base/lane.h"
 #include "base/ranges.h"
 
 enum { WEIR__SIM_DEVICES = 64 };
@@ -34,7 +35,7 @@ static inline int weir__sim_code(weir__sim_fault_t fault) {
 
 typedef struct {
     weir__sim_machine_t *machine;
-    uintptr_t binding; /* what weir__sim_binding is on a thread that has bound it; no other machine's is the same */
+    uintptr_t binding; /* the `binding` of a thread that has bound it; no other machine's is the same */
     _Atomic weir__sim_fault_t fault;
     _Atomic uint64_t null_stream; /* the handle of its own default stream, once that is used */
     /* Counters, which release nothing. */
@@ -43,7 +44,6 @@ typedef struct {
     _Atomic uint64_t peak_events;
     _Atomic uint64_t device_bytes;
     _Atomic uint64_t pinned_bytes;
-    _Atomic uint64_t calls;
     _Atomic uint64_t misuses;
 } weir__sim_device_t;
 
@@ -55,10 +55,8 @@ struct weir__sim_machine {
     uv_rwlock_t memory_lock;
     weir__ranges_t memory;
     weir__sim_device_t devices[WEIR__SIM_DEVICES];
+    _Atomic uint64_t calls[WEIR__LANES][WEIR__SIM_DEVICES]; /* counters; relaxed */
 };
-
-/* The device that this thread has bound, or 0. */
-extern _Thread_local uintptr_t weir__sim_binding;
 
 /* Switches the machine on if need be. `can_stop` says, when the last leaves, that no work is left which nobody owns. */
 weir_status_t weir__sim_machine_join(bool (*can_stop)(weir__sim_machine_t *machine), weir__sim_machine_t **out);
@@ -81,6 +79,7 @@ weir_status_t weir__sim_report(weir__sim_device_t *device, weir__sim_fault_t fau
 
 /* Counts a call that needs the device bound, and checks that it is. */
 weir_status_t weir__sim_check_call(weir__sim_device_t *device);
+uint64_t weir__sim_count_calls(const weir__sim_device_t *device);
 
 /* Adds to a counter unless that would pass the limit. */
 bool weir__sim_charge(_Atomic uint64_t *counter, uint64_t amount, uint64_t limit);

@@ -1,42 +1,58 @@
 #include "backends/sim/scheduler.h"
 
+#include <sched.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/thread.h"
 
 /* If no task starts for this long while some are ready, the workers are taken to be stuck. */
 #define SUPERVISION_INTERVAL UINT64_C(500000)
 
-enum { FEWEST_WORKERS = 2, MOST_USUAL_WORKERS = 4 };
+enum { MOST_USUAL_WORKERS = 4 };
 
 struct weir__sim_worker {
     struct weir__sim_worker *next;
     uv_thread_t thread;
 };
 
-_Thread_local bool weir__sim_on_worker;
+_Thread_local weir__sim_thread_t weir__sim_thread;
 
-/* Everything below but the three public functions needs the lock. */
+static bool any_is_queued(weir__sim_scheduler_t *scheduler) {
+    return atomic_load_explicit(&scheduler->ready, memory_order_relaxed) > 0;
+}
+
+size_t weir__sim_count_ready(weir__sim_scheduler_t *scheduler) {
+    return (weir__sim_thread.kept_task != NULL) + atomic_load_explicit(&scheduler->ready, memory_order_relaxed);
+}
+
+static void run_with_kept_tasks(weir__sim_scheduler_t *scheduler, weir__sim_task_t *task) {
+    for (; task != NULL; task = weir__sim_thread.kept_task) {
+        weir__sim_thread.kept_task = NULL;
+        task->run(task);
+        if (any_is_queued(scheduler)) weir__sim_before_long_work(scheduler);
+    }
+}
+
+/* From here to `supervise`, the lock is needed. */
 
 static void spin(weir__sim_scheduler_t *scheduler) {
     scheduler->spinning++;
     weir__unlock(&scheduler->monitor);
     uint64_t start = uv_hrtime();
     /* Trying the lock, since its holder is about to let go and a contended one costs both threads a system call. */
-    for (uint64_t elapsed = 0; elapsed < WEIR__SPIN_TIME; elapsed = uv_hrtime() - start) {
-        if (weir__sim_others_are_ready(scheduler) && uv_mutex_trylock(&scheduler->monitor.mutex) == 0) {
+    for (uint64_t now = start; weir__may_spin(start, now); now = uv_hrtime()) {
+        if (any_is_queued(scheduler) && uv_mutex_trylock(&scheduler->monitor.mutex) == 0) {
             scheduler->spinning--;
             return;
         }
-        weir__relax(elapsed);
+        weir__relax(now - start);
     }
     weir__lock(&scheduler->monitor);
     scheduler->spinning--;
 }
 
 static void sleep_until_needed(weir__sim_scheduler_t *scheduler) {
-    scheduler->awake--;
+    if (--scheduler->awake == 0) scheduler->allowed = scheduler->usual;
     scheduler->asleep++;
     while (scheduler->wake_ups == 0 && !scheduler->stopping) weir__monitor_wait(&scheduler->monitor, WEIR_FOREVER);
     if (scheduler->wake_ups > 0) scheduler->wake_ups--;
@@ -48,13 +64,13 @@ static void run_next(weir__sim_scheduler_t *scheduler) {
     atomic_fetch_sub_explicit(&scheduler->ready, 1, memory_order_relaxed);
     scheduler->started++;
     weir__unlock(&scheduler->monitor);
-    task->run(task);
-    weir__lock(&scheduler->monitor);
+    run_with_kept_tasks(scheduler, task);
+    weir__lock_eagerly(&scheduler->monitor);
 }
 
 static void work(void *arg) {
     weir__sim_scheduler_t *scheduler = arg;
-    weir__sim_on_worker = true;
+    weir__sim_thread.is_worker = true;
     weir__lock(&scheduler->monitor);
     while (!scheduler->stopping) {
         if (scheduler->head == NULL && scheduler->spinning == 0) spin(scheduler);
@@ -97,20 +113,23 @@ static void supervise(void *arg) {
         }
         uint64_t started = scheduler->started;
         (void)uv_cond_timedwait(&scheduler->alarm, &scheduler->monitor.mutex, SUPERVISION_INTERVAL);
-        scheduler->supervised = scheduler->head != NULL;
+        bool moving = scheduler->started != started;
         bool on_its_way = scheduler->spinning > 0 || scheduler->wake_ups > 0;
-        if (scheduler->supervised && scheduler->started == started && !on_its_way) (void)add_worker(scheduler);
+        scheduler->supervised = moving || scheduler->head != NULL;
+        if (scheduler->head == NULL || moving || on_its_way) continue;
+        (void)add_worker(scheduler);
+        scheduler->allowed = weir__max(scheduler->allowed, scheduler->awake);
     }
     weir__unlock(&scheduler->monitor);
 }
 
 void weir__sim_schedule(weir__sim_scheduler_t *scheduler, weir__sim_task_t *task) {
-    weir__lock(&scheduler->monitor);
+    weir__lock_eagerly(&scheduler->monitor);
     task->next = NULL;
     *(scheduler->head != NULL ? &scheduler->tail->next : &scheduler->head) = task;
     scheduler->tail = task;
     bool taken = atomic_fetch_add_explicit(&scheduler->ready, 1, memory_order_relaxed) < scheduler->spinning;
-    if (!taken && scheduler->awake < scheduler->usual) taken = add_worker(scheduler) == WEIR_OK;
+    if (!taken && scheduler->awake < scheduler->allowed) taken = add_worker(scheduler) == WEIR_OK;
     if (!taken && !scheduler->supervised) {
         scheduler->supervised = true;
         uv_cond_signal(&scheduler->alarm);
@@ -118,9 +137,27 @@ void weir__sim_schedule(weir__sim_scheduler_t *scheduler, weir__sim_task_t *task
     weir__unlock(&scheduler->monitor);
 }
 
+void weir__sim_before_long_work(weir__sim_scheduler_t *scheduler) {
+    weir__sim_task_t *task = weir__sim_thread.kept_task;
+    if (task == NULL) return;
+    weir__sim_thread.kept_task = NULL;
+    weir__sim_schedule(scheduler, task);
+}
+
+void weir__sim_schedule_next(weir__sim_scheduler_t *scheduler, weir__sim_task_t *task) {
+    weir__sim_before_long_work(scheduler);
+    weir__sim_thread.kept_task = task;
+}
+
+/* One core is left to the host. */
+static size_t usual_workers(void) {
+    cpu_set_t cores;
+    int spare = sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) - 1 : MOST_USUAL_WORKERS;
+    return weir__min(weir__max((size_t)spare, 1), MOST_USUAL_WORKERS);
+}
+
 weir_status_t weir__sim_scheduler_start(weir__sim_scheduler_t *scheduler) {
-    long cores = sysconf(_SC_NPROCESSORS_ONLN);
-    scheduler->usual = cores > FEWEST_WORKERS ? weir__min((size_t)cores, MOST_USUAL_WORKERS) : FEWEST_WORKERS;
+    scheduler->allowed = scheduler->usual = usual_workers();
     weir_status_t status = weir__monitor_init(&scheduler->monitor);
     if (status != WEIR_OK) return status;
     if (uv_cond_init(&scheduler->alarm) != 0) {

@@ -19,7 +19,8 @@ typedef struct {
     _Atomic size_t ready; /* written under the lock; read without it only as a hint, relaxed */
     struct weir__sim_worker *workers;
     uv_thread_t supervisor;
-    size_t usual; /* workers that may be awake without the supervisor's say */
+    size_t usual;
+    size_t allowed; /* workers that may be awake: the usual number, or what the supervisor has needed since all slept */
     size_t awake;
     size_t spinning;
     size_t asleep;
@@ -29,7 +30,14 @@ typedef struct {
     bool stopping;
 } weir__sim_scheduler_t;
 
-extern _Thread_local bool weir__sim_on_worker;
+/* In one struct, since each thread-local variable of a shared library costs a call. */
+typedef struct {
+    bool is_worker;
+    weir__sim_task_t *kept_task; /* of a worker */
+    uintptr_t binding;           /* the device that it has bound, or 0 */
+} weir__sim_thread_t;
+
+extern _Thread_local weir__sim_thread_t weir__sim_thread;
 
 weir_status_t weir__sim_scheduler_start(weir__sim_scheduler_t *scheduler);
 void weir__sim_scheduler_stop(weir__sim_scheduler_t *scheduler); /* no task may be left */
@@ -37,8 +45,13 @@ void weir__sim_scheduler_stop(weir__sim_scheduler_t *scheduler); /* no task may 
 /* Runs the task once, soon. It must not be waiting to run already. */
 void weir__sim_schedule(weir__sim_scheduler_t *scheduler, weir__sim_task_t *task);
 
-static inline bool weir__sim_others_are_ready(weir__sim_scheduler_t *scheduler) {
-    return atomic_load_explicit(&scheduler->ready, memory_order_relaxed) > 0;
-}
+/* The same for a worker, whose own task often parks next: it keeps this one for itself and wakes nobody. */
+void weir__sim_schedule_next(weir__sim_scheduler_t *scheduler, weir__sim_task_t *task);
+
+/* Passes a kept task on. A worker calls it before anything that may take long. */
+void weir__sim_before_long_work(weir__sim_scheduler_t *scheduler);
+
+/* The tasks that wait for a worker, or for this one; only a hint. */
+size_t weir__sim_count_ready(weir__sim_scheduler_t *scheduler);
 
 #endif

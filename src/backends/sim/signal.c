@@ -20,25 +20,39 @@ weir__sim_signal_t *weir__sim_signal_create(weir__table_t *table, const void *ow
     return signal;
 }
 
-static void unpark(weir__sim_machine_t *machine, weir__sim_parker_t *parker) {
+static weir__sim_task_t *unpark(weir__sim_parker_t *parker) {
     weir__list_remove(&parker->link);
-    weir__sim_schedule(&machine->scheduler, &parker->task);
+    return &parker->task;
 }
 
-void weir__sim_signal_fire(weir__sim_signal_t *signal, weir__sim_fault_t fault) {
-    weir__sim_machine_t *machine = signal->device->machine;
+static void note_outcome(weir__sim_signal_t *signal, weir__sim_fault_t fault) {
     signal->fault = fault;
     if (signal->timing) signal->time = uv_hrtime();
+}
+
+void weir__sim_signal_fire_at_rest(weir__sim_signal_t *signal, weir__sim_fault_t fault) {
+    note_outcome(signal, fault);
+    atomic_store_explicit(&signal->state, WEIR__SIM_FIRED, memory_order_release);
+}
+
+static void fire(weir__sim_signal_t *signal, weir__sim_fault_t fault,
+                 void (*schedule)(weir__sim_scheduler_t *scheduler, weir__sim_task_t *task)) {
+    weir__sim_machine_t *machine = signal->device->machine;
+    note_outcome(signal, fault);
     atomic_store(&signal->state, WEIR__SIM_FIRED);
     if (!atomic_load(&signal->watched)) return;
 
     weir__lock(&machine->parking);
     atomic_store(&signal->watched, false);
     while (!weir__list_is_empty(&signal->parked)) {
-        unpark(machine, WEIR__CONTAINER(signal->parked.next, weir__sim_parker_t, link));
+        schedule(&machine->scheduler, unpark(WEIR__CONTAINER(signal->parked.next, weir__sim_parker_t, link)));
     }
     weir__broadcast(&machine->parking);
     weir__unlock(&machine->parking);
+}
+
+void weir__sim_signal_fire(weir__sim_signal_t *signal, weir__sim_fault_t fault) {
+    fire(signal, fault, weir__sim_schedule_next);
 }
 
 /* Needs the parking lock. */
@@ -73,7 +87,7 @@ bool weir__sim_park(weir__sim_parker_t *parker, weir__sim_signal_t *signal) {
 void weir__sim_nudge(weir__sim_machine_t *machine, weir__sim_parker_t *parker) {
     weir__lock(&machine->parking);
     parker->nudged = weir__list_is_empty(&parker->link);
-    if (!parker->nudged) unpark(machine, parker);
+    if (!parker->nudged) weir__sim_schedule(&machine->scheduler, unpark(parker));
     weir__unlock(&machine->parking);
 }
 
@@ -86,7 +100,7 @@ bool weir__sim_gate_open(weir__sim_signal_t *gate) {
     /* Opening may be all that a closing runtime waits for, and the machine must outlast the firing. */
     weir__sim_machine_t *machine = weir__sim_join_if(claim_gate, gate);
     if (machine == NULL) return false;
-    weir__sim_signal_fire(gate, 0);
+    fire(gate, 0, weir__sim_schedule);
     weir__sim_machine_leave(machine);
     return true;
 }

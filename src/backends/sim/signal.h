@@ -35,7 +35,9 @@ extern weir__table_t weir__sim_gates;
 weir__sim_signal_t *weir__sim_signal_create(weir__table_t *table, const void *owner, weir__sim_device_t *device,
                                             weir__sim_signal_state_t state, bool timing);
 
+/* The first is for a worker; the second is for any thread, and an event that nothing can be waiting for. */
 void weir__sim_signal_fire(weir__sim_signal_t *signal, weir__sim_fault_t fault);
+void weir__sim_signal_fire_at_rest(weir__sim_signal_t *signal, weir__sim_fault_t fault);
 
 /* Waits on the host. False at the timeout. */
 bool weir__sim_signal_wait(weir__sim_signal_t *signal, uint64_t timeout);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/cache.h"
 #include "base/error.h"
 
 _Static_assert(sizeof(void *) == sizeof(uint64_t), "the simulator's native handles need 64-bit pointers");
@@ -13,6 +14,12 @@ typedef struct {
     size_t capacity;
 } batch_t;
 
+/* A worker that came back for each command would meet the host at the lock every time. */
+#define GATHERING_TIME UINT64_C(10000)
+
+enum { PREFETCH_DISTANCE = 8 }; /* commands; the worker was the last to read their place */
+
+/* The worker's fields and the host's lie at the two ends, in different cache lines. */
 struct weir__sim_stream {
     weir__slot_t slot;
     weir__sim_device_t *device;
@@ -23,17 +30,22 @@ struct weir__sim_stream {
     batch_t running;
     size_t cursor;
     uint64_t passed;
+    uint64_t last_take;
+    _Atomic bool awaited; /* the host has asked about it since; only a hint, relaxed */
 
     /* Set before a nudge, and read by the worker before each command. */
-    _Atomic weir__sim_fault_t fault;
-    _Atomic bool skipping;
     _Atomic uint64_t drop_until;
+    _Atomic bool skipping;
     _Atomic bool in_host_function; /* only a hint; relaxed */
-    _Atomic bool reported;
+    _Atomic weir__sim_fault_t fault;
 
-    weir__monitor_t monitor; /* guards the rest; the counts are also read without it */
+    /* The slot keeps the monitor from one stream to the next, and handles end under it, so a look needs no pin. */
+    _Alignas(8) char gap[WEIR__CACHE_LINE - 8];
+    bool has_monitor;
+    weir__monitor_t monitor; /* guards the rest; the atomics are also read without it */
     batch_t incoming;
     bool scheduled; /* it is ready, running or parked */
+    _Atomic bool reported;
     _Atomic uint64_t enqueued;
     _Atomic uint64_t finished; /* releases the work's writes and `fault` */
 };
@@ -42,8 +54,8 @@ static void finalize(void *object) {
     weir__sim_stream_t *stream = object;
     free(stream->running.commands);
     free(stream->incoming.commands);
-    weir__monitor_destroy(&stream->monitor);
-    memset(&stream->device, 0, sizeof *stream - offsetof(weir__sim_stream_t, device));
+    memset(&stream->device, 0, offsetof(weir__sim_stream_t, gap) - offsetof(weir__sim_stream_t, device));
+    memset(&stream->incoming, 0, sizeof *stream - offsetof(weir__sim_stream_t, incoming));
 }
 
 static weir__table_t streams = WEIR__TABLE(WEIR__HANDLE_SIM_STREAM, "native stream", weir__sim_stream_t, finalize);
@@ -104,13 +116,9 @@ static void record(weir__sim_stream_t *stream, weir__sim_signal_t *signal) {
     weir__slot_unpin(&signal->slot);
 }
 
-static bool execute(weir__sim_stream_t *stream, const weir__sim_command_t *command) {
-    if (command->kind == WEIR__SIM_WAIT) return pass_wait(stream, command->signal);
-    if (command->kind == WEIR__SIM_RECORD) {
-        record(stream, command->signal);
-    } else if (is_dropped(stream)) {
-        return true;
-    } else if (command->kind == WEIR__SIM_CALL) {
+static void do_work(weir__sim_stream_t *stream, const weir__sim_command_t *command) {
+    weir__sim_before_long_work(&stream->device->machine->scheduler);
+    if (command->kind == WEIR__SIM_CALL) {
         call(stream, command);
     } else if (command->kind == WEIR__SIM_COPY) {
         memcpy(command->memory.dst, command->memory.src, command->memory.size);
@@ -119,12 +127,31 @@ static bool execute(weir__sim_stream_t *stream, const weir__sim_command_t *comma
     } else {
         raise_fault(stream, command->fault);
     }
+}
+
+static bool execute(weir__sim_stream_t *stream, const weir__sim_command_t *command) {
+    if (command->kind == WEIR__SIM_WAIT) return pass_wait(stream, command->signal);
+    if (command->kind == WEIR__SIM_RECORD) {
+        record(stream, command->signal);
+    } else if (!is_dropped(stream)) {
+        do_work(stream, command);
+    }
     return true;
+}
+
+static void let_commands_gather(weir__sim_stream_t *stream, weir__sim_scheduler_t *scheduler) {
+    for (uint64_t now = uv_hrtime(); now - stream->last_take < GATHERING_TIME; now = uv_hrtime()) {
+        if (atomic_load_explicit(&stream->awaited, memory_order_relaxed)) break;
+        if (!weir__may_spin(now, now) || weir__sim_count_ready(scheduler) > 1) break;
+        weir__relax(0);
+    }
+    atomic_store_explicit(&stream->awaited, false, memory_order_relaxed);
 }
 
 /* False if there is none, after which the stream may be destroyed at any moment. */
 static bool take_batch(weir__sim_stream_t *stream) {
-    weir__lock(&stream->monitor);
+    stream->last_take = uv_hrtime();
+    weir__lock_eagerly(&stream->monitor);
     batch_t empty = {stream->running.commands, 0, stream->running.capacity};
     stream->running = stream->incoming;
     stream->incoming = empty;
@@ -141,10 +168,11 @@ static void run(weir__sim_task_t *task) {
     weir__sim_scheduler_t *scheduler = &stream->device->machine->scheduler;
     for (bool worked = false;; worked = true) {
         if (stream->cursor == stream->running.count && !take_batch(stream)) return;
-        if (worked && weir__sim_others_are_ready(scheduler)) break;
+        if (worked && weir__sim_count_ready(scheduler) > 0) break;
         for (; stream->cursor < stream->running.count; stream->cursor++, stream->passed++) {
             if (!execute(stream, &stream->running.commands[stream->cursor])) return;
         }
+        let_commands_gather(stream, scheduler);
     }
     weir__sim_schedule(scheduler, task);
 }
@@ -154,18 +182,18 @@ static void run(weir__sim_task_t *task) {
 weir_status_t weir__sim_stream_create(weir__sim_device_t *device, bool stops_at_fault, void **out) {
     weir__sim_stream_t *stream = weir__slot_take(&streams, device);
     if (stream == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
-    weir_status_t status = weir__monitor_init(&stream->monitor);
+    weir_status_t status = stream->has_monitor ? WEIR_OK : weir__monitor_init(&stream->monitor);
     if (status != WEIR_OK) {
         weir__slot_give_back(&stream->slot);
         return status;
     }
+    stream->has_monitor = true;
     stream->device = device;
     stream->stops_at_fault = stops_at_fault;
     stream->parker.task.run = run;
     weir__list_init(&stream->parker.link);
     *out = weir__sim_native(weir__slot_id(&stream->slot));
-    weir__slot_publish(&stream->slot);
-    weir__sim_stream_unpin(stream);
+    weir__slot_publish_unpinned(&stream->slot);
     return WEIR_OK;
 }
 
@@ -207,14 +235,25 @@ bool weir__sim_end_null_streams(weir__sim_machine_t *machine) {
     return true;
 }
 
-weir_status_t weir__sim_stream_pin(weir__sim_device_t *device, void *native, weir__sim_stream_t **out) {
+static weir_status_t find(weir__sim_device_t *device, void *native, uint64_t *out_id) {
     weir_status_t status = native == NULL ? provide_null_stream(device) : WEIR_OK;
+    *out_id = native != NULL ? (uintptr_t)native : atomic_load(&device->null_stream);
+    return status;
+}
+
+static weir_status_t refuse_stream(weir__sim_device_t *device, bool live) {
+    return weir__sim_misuse(device, live ? "the native stream is another device's"
+                                         : "the native stream is dead, or never was one");
+}
+
+weir_status_t weir__sim_stream_pin(weir__sim_device_t *device, void *native, weir__sim_stream_t **out) {
+    uint64_t id = 0;
+    weir_status_t status = find(device, native, &id);
     if (status != WEIR_OK) return status;
-    *out = weir__handle_pin(&streams, native != NULL ? (uintptr_t)native : atomic_load(&device->null_stream));
-    if (*out == NULL) return weir__sim_misuse(device, "the native stream is dead, or never was one");
+    if ((*out = weir__handle_pin(&streams, id)) == NULL) return refuse_stream(device, false);
     if ((*out)->device == device) return WEIR_OK;
     weir__sim_stream_unpin(*out);
-    return weir__sim_misuse(device, "the native stream is another device's");
+    return refuse_stream(device, true);
 }
 
 static weir_status_t report(weir__sim_stream_t *stream) {
@@ -231,43 +270,66 @@ static bool make_room(batch_t *batch) {
     return commands != NULL;
 }
 
-static void hold_signal(const weir__sim_command_t *command) {
+static void mark_in_use(const weir__sim_command_t *command) {
+    if (command->kind == WEIR__SIM_WAIT) atomic_fetch_add(&command->signal->waits, 1);
     if (command->kind == WEIR__SIM_RECORD) {
-        atomic_store(&command->signal->state, WEIR__SIM_PENDING);
-    } else if (command->kind == WEIR__SIM_WAIT) {
-        atomic_fetch_add(&command->signal->waits, 1);
-    } else {
-        return;
+        atomic_store_explicit(&command->signal->state, WEIR__SIM_PENDING, memory_order_release);
     }
-    weir__slot_retain(&command->signal->slot);
 }
 
-static weir_status_t enqueue(weir__sim_stream_t *stream, const weir__sim_command_t *command) {
+/* Needs the lock. A record on a stream at rest, and a wait for what has already succeeded, need no worker. */
+static bool settle_at_once(weir__sim_stream_t *stream, const weir__sim_command_t *command) {
+    if (command->kind == WEIR__SIM_WAIT) {
+        return atomic_load(&command->signal->state) == WEIR__SIM_FIRED && command->signal->fault == 0;
+    }
+    if (command->kind != WEIR__SIM_RECORD || stream->scheduled) return false;
+    weir__sim_signal_fire_at_rest(command->signal, atomic_load(&stream->fault));
+    return true;
+}
+
+/* Needs the lock. */
+static weir_status_t accept_command(weir__sim_stream_t *stream, const weir__sim_command_t *command, bool *out_queued) {
     weir_status_t status = atomic_load(&stream->reported) ? report(stream) : WEIR_OK;
     if (status != WEIR_OK) return status;
+    if (!make_room(&stream->incoming)) return weir__sim_refuse(WEIR_ERROR_OUT_OF_MEMORY, "the stream's queue is full");
 
-    weir__lock(&stream->monitor);
-    bool accepted = weir__slot_is_live(&stream->slot, weir__slot_id(&stream->slot)) && make_room(&stream->incoming);
-    bool starts = accepted && !stream->scheduled;
-    if (accepted) {
-        hold_signal(command);
-        stream->incoming.commands[stream->incoming.count++] = *command;
-        stream->scheduled = true;
-        atomic_fetch_add(&stream->enqueued, 1);
-        weir__sim_fault_t device_fault = atomic_load(&stream->device->fault);
-        if (device_fault != 0) latch(stream, device_fault, true);
-    }
+    weir__sim_fault_t device_fault = atomic_load(&stream->device->fault);
+    if (device_fault != 0) latch(stream, device_fault, true);
+    if (settle_at_once(stream, command)) return WEIR_OK;
+
+    mark_in_use(command);
+    batch_t *batch = &stream->incoming;
+    batch->commands[batch->count++] = *command;
+    if (batch->count + PREFETCH_DISTANCE < batch->capacity)
+        weir__prefetch_for_writing(&batch->commands[batch->count + PREFETCH_DISTANCE]);
+    atomic_store_explicit(&stream->enqueued, atomic_load(&stream->enqueued) + 1, memory_order_release);
+    *out_queued = stream->scheduled = true;
+    return WEIR_OK;
+}
+
+static weir_status_t enqueue(weir__sim_device_t *device, void *native, const weir__sim_command_t *command,
+                             bool *out_queued) {
+    uint64_t id = 0;
+    weir_status_t status = find(device, native, &id);
+    if (status != WEIR_OK) return status;
+    weir__sim_stream_t *stream = weir__handle_peek(&streams, id);
+    if (stream == NULL) return refuse_stream(device, false);
+
+    weir__lock_eagerly(&stream->monitor);
+    bool live = weir__slot_is_live(&stream->slot, id);
+    bool at_rest = live && !stream->scheduled;
+    status =
+        live && stream->device == device ? accept_command(stream, command, out_queued) : refuse_stream(device, live);
     weir__unlock(&stream->monitor);
-    if (starts) weir__sim_schedule(&stream->device->machine->scheduler, &stream->parker.task);
-    return accepted ? WEIR_OK : weir__sim_refuse(WEIR_ERROR_OUT_OF_MEMORY, "the stream cannot take the command");
+    if (at_rest && *out_queued) weir__sim_schedule(&device->machine->scheduler, &stream->parker.task);
+    return status;
 }
 
 weir_status_t weir__sim_enqueue(weir__sim_device_t *device, void *native, const weir__sim_command_t *command) {
-    weir__sim_stream_t *stream = NULL;
-    weir_status_t status = weir__sim_stream_pin(device, native, &stream);
-    if (status != WEIR_OK) return status;
-    status = enqueue(stream, command);
-    weir__sim_stream_unpin(stream);
+    bool queued = false;
+    weir_status_t status = enqueue(device, native, command, &queued);
+    bool has_signal = command->kind == WEIR__SIM_RECORD || command->kind == WEIR__SIM_WAIT;
+    if (has_signal && !queued) weir__slot_unpin(&command->signal->slot);
     return status;
 }
 
@@ -278,6 +340,7 @@ static bool is_busy(weir__sim_stream_t *stream) {
 
 weir_status_t weir__sim_stream_wait(weir__sim_stream_t *stream, uint64_t timeout) {
     bool busy = is_busy(stream);
+    if (busy) atomic_store_explicit(&stream->awaited, true, memory_order_relaxed);
     if (busy && timeout > 0) {
         uint64_t deadline = weir__deadline(timeout);
         weir__lock(&stream->monitor);

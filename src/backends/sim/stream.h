@@ -28,7 +28,7 @@ typedef struct {
             const void *src;
             size_t size;
         } memory;
-        weir__sim_signal_t *signal; /* the stream pins it for as long as it needs it */
+        weir__sim_signal_t *signal; /* pinned */
         weir__sim_fault_t fault;
     };
 } weir__sim_command_t;
@@ -46,8 +46,8 @@ weir_status_t weir__sim_stream_create(weir__sim_device_t *device, bool stops_at_
 weir_status_t weir__sim_stream_pin(weir__sim_device_t *device, void *native, weir__sim_stream_t **out);
 void weir__sim_stream_unpin(weir__sim_stream_t *stream);
 
-/* Pins, enqueues and unpins. It refuses once the stream's fault has been reported, as errors surface late on devices.
- */
+/* Takes over a pin on the command's signal, if it has one. It refuses once the stream's fault has been reported, as
+ * errors surface late on devices. */
 weir_status_t weir__sim_enqueue(weir__sim_device_t *device, void *native, const weir__sim_command_t *command);
 
 /* Gives TIMEOUT while the stream is busy, and then OK or its fault. */

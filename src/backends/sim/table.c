@@ -64,18 +64,18 @@ static weir_status_t device_describe(void *self, int index, weir_backend_device_
 }
 
 static weir_status_t device_bind(void *self, int index, void **out_saved) {
-    uintptr_t before = weir__sim_binding;
+    uintptr_t before = weir__sim_thread.binding;
     weir__sim_device_t *device = &((weir__sim_session_t *)self)->machine->devices[index];
-    weir__sim_binding = device->binding;
+    weir__sim_thread.binding = device->binding;
     weir_status_t status = weir__sim_begin(self, index, &device);
-    if (status != WEIR_OK) weir__sim_binding = before;
+    if (status != WEIR_OK) weir__sim_thread.binding = before;
     *out_saved = weir__sim_native(before);
     return status;
 }
 
 static void device_restore(void *self, void *saved) {
     (void)self;
-    weir__sim_binding = (uintptr_t)saved;
+    weir__sim_thread.binding = (uintptr_t)saved;
 }
 
 static weir_status_t device_current(void *self, int *out) {
@@ -246,9 +246,7 @@ static weir_status_t enqueue_event(void *self, int index, const weir_backend_str
     BEGIN(self, index);
     weir__sim_signal_t *event = NULL;
     if ((status = pin_event(device, native, demands, &event)) != WEIR_OK) return status;
-    status = weir__sim_enqueue(device, stream->native, &(weir__sim_command_t){kind, .signal = event});
-    weir__slot_unpin(&event->slot);
-    return status;
+    return weir__sim_enqueue(device, stream->native, &(weir__sim_command_t){kind, .signal = event});
 }
 
 static weir_status_t event_record(void *self, int index, const weir_backend_stream_t *stream, void *native) {
