@@ -126,7 +126,7 @@ weir_add_program(unit simulator weir::weir)
 weir_add_program(unit text weir_objects)
 weir_add_program(stress threads weir::weir)
 
-foreach(function IN ITEMS malloc calloc realloc posix_memalign strdup free uv_mutex_lock)
+foreach(function IN ITEMS malloc calloc realloc posix_memalign strdup free uv_mutex_lock uv_mutex_trylock)
   target_link_options(unit_costs PRIVATE LINKER:--wrap=${function})
 endforeach()
 

@@ -71,8 +71,17 @@ void weir__mark_unwitnessed(weir__stream_t *stream, bool work_only) {
 }
 
 void weir__tidy(weir__stream_t *stream) {
-    weir__queue_t *queue = weir__queue_of(stream);
-    weir__queue_refresh(queue);
+    weir__lock(&stream->monitor);
+    weir__queue_t *queue = weir__queue_retain(stream->queue);
+    bool has_open_mark = queue->last_mark > atomic_load(&queue->done);
+    weir__unlock(&stream->monitor);
+    /* Without a query, asking about the stream would wake a helper thread. */
+    const weir_backend_t *backend = &stream->device->runtime->backend;
+    if (has_open_mark && backend->stream_query == NULL && backend->event_query != NULL) {
+        weir__queue_refresh_marks(queue);
+    } else {
+        weir__queue_refresh(queue);
+    }
     weir__queue_release(queue);
     weir__mark_unwitnessed(stream, false);
 }

@@ -81,6 +81,11 @@ typedef struct {
     uint64_t goal; /* of a watcher: the position that somebody wants to know about */
 } weir__errand_t;
 
+typedef struct {
+    weir__step_t *step; /* valid while the list still holds that position */
+    uint64_t position;
+} weir__cursor_t;
+
 /* One native stream's life: recovery gives a stream a new queue, and recordings keep the old one.
  * Guarded by the stream's lock. Positions come from `clock`, and done <= reached <= clock, done < failed_from.
  * Cold fields lie between the three groups that are hot, to keep each in cache lines of its own: what the thread that
@@ -115,6 +120,7 @@ struct weir__queue {
     weir__step_t *head;
     weir__step_t *tail;
     weir__step_t *enqueuing; /* in the list, but not yet accepted by the vendor */
+    weir__cursor_t cleared;  /* no wait up to this one holds the queue back */
     size_t step_count;
     size_t tidy_at;
     unsigned submitters; /* threads that may add work */

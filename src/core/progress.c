@@ -208,6 +208,15 @@ static weir__point_t nth_open_mark(weir__queue_t *queue, size_t nth) {
     return point;
 }
 
+void weir__queue_refresh_marks(weir__queue_t *queue) {
+    /* Doubling strides pass n finished marks in log n queries. */
+    weir__point_t mark;
+    for (size_t stride = 1; (mark = nth_open_mark(queue, stride)).queue != NULL; stride *= 2) {
+        if (weir__point_poll(mark) != WEIR_OK) break;
+    }
+    (void)weir__point_poll((weir__point_t){queue, atomic_load(&queue->reached), NULL});
+}
+
 void weir__queue_refresh(weir__queue_t *queue) {
     if (!weir__is_imported(queue->stream)) {
         weir__lock(&queue->stream->monitor);
@@ -215,12 +224,7 @@ void weir__queue_refresh(weir__queue_t *queue) {
         weir__unlock(&queue->stream->monitor);
         if (weir__point_poll(end) != WEIR_NOT_READY) return;
     }
-    /* Doubling strides pass n finished marks in log n queries. */
-    weir__point_t mark;
-    for (size_t stride = 1; (mark = nth_open_mark(queue, stride)).queue != NULL; stride *= 2) {
-        if (weir__point_poll(mark) != WEIR_OK) break;
-    }
-    (void)weir__point_poll((weir__point_t){queue, atomic_load(&queue->reached), NULL});
+    weir__queue_refresh_marks(queue);
 }
 
 void weir__device_refresh(weir__device_t *device) {

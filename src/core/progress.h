@@ -31,6 +31,7 @@ weir_status_t weir__end_wait(weir__point_t end, uint64_t deadline);
 
 /* Learns what progress it cheaply can, so that finished steps give back what they hold. */
 void weir__queue_refresh(weir__queue_t *queue);
+void weir__queue_refresh_marks(weir__queue_t *queue); /* without asking about the whole stream */
 void weir__device_refresh(weir__device_t *device);
 
 #endif

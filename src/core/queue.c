@@ -117,9 +117,13 @@ weir__step_t *weir__queue_find_mark_locked(weir__queue_t *queue, uint64_t from) 
 }
 
 weir__step_t *weir__queue_find_blocker_locked(weir__queue_t *queue, uint64_t until) {
-    if (queue->last_wait <= atomic_load(&queue->done)) return NULL;
-    for (weir__step_t *step = queue->head; step != NULL && step->position <= until; step = step->next) {
-        if (step != queue->enqueuing && is_blocker(step)) return step;
+    if (queue->head == NULL || queue->last_wait <= atomic_load(&queue->done)) return NULL;
+    weir__step_t *step = queue->cleared.position >= queue->head->position ? queue->cleared.step : queue->head;
+    for (bool clear = true; step != NULL && step->position <= until; step = step->next) {
+        clear = clear && step != queue->enqueuing;
+        if (step == queue->enqueuing || step->kind != WEIR__STEP_WAIT) continue;
+        if (is_blocker(step)) return step;
+        if (clear) queue->cleared = (weir__cursor_t){step, step->position};
     }
     return NULL;
 }

@@ -8,6 +8,15 @@ static _Thread_local long allocations;
 static _Thread_local long locks;
 static atomic_long live_blocks;
 
+typedef struct {
+    weir_stream_t stream;
+    weir_event_t event;
+    const uv_mutex_t *mutexes[64];
+    size_t count;
+} locks_taken_t;
+
+static _Thread_local locks_taken_t *noted;
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker chooses these names */
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 void *__real_malloc(size_t size);
@@ -16,6 +25,7 @@ void *__real_realloc(void *block, size_t size);
 int __real_posix_memalign(void **out, size_t alignment, size_t size);
 void __real_free(void *block);
 void __real_uv_mutex_lock(uv_mutex_t *mutex);
+int __real_uv_mutex_trylock(uv_mutex_t *mutex);
 
 static void count_allocation(bool is_new) {
     allocations++;
@@ -52,9 +62,22 @@ char *__wrap_strdup(const char *text) {
     return copy != NULL ? memcpy(copy, text, strlen(text) + 1) : NULL;
 }
 
-void __wrap_uv_mutex_lock(uv_mutex_t *mutex) {
+static void count_lock(const uv_mutex_t *mutex) {
     locks++;
+    if (noted == NULL) return;
+    size_t i = 0;
+    while (i < noted->count && noted->mutexes[i] != mutex) i++;
+    if (i == noted->count && i < COUNT(noted->mutexes)) noted->mutexes[noted->count++] = mutex;
+}
+
+void __wrap_uv_mutex_lock(uv_mutex_t *mutex) {
+    count_lock(mutex);
     __real_uv_mutex_lock(mutex);
+}
+
+int __wrap_uv_mutex_trylock(uv_mutex_t *mutex) {
+    count_lock(mutex);
+    return __real_uv_mutex_trylock(mutex);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
@@ -77,6 +100,34 @@ CASE(reads_and_switches_take_no_lock) {
 
 static int submit_bump(void *native, void *counter) {
     return weir_sim_launch(native, bump, counter);
+}
+
+static weir_status_t note_locks(void *arg) {
+    static atomic_int runs;
+    locks_taken_t *taken = noted = arg;
+    weir_guard_t guard;
+    weir_status_t status = WEIR_OK;
+    for (int i = 0; i < 200 && status == WEIR_OK; i++) {
+        status = weir_guard_enter(&guard, taken->stream) || weir_stream_launch(taken->stream, bump, &runs, NULL) ||
+                 weir_stream_submit(taken->stream, submit_bump, &runs, NULL) ||
+                 weir_event_record(taken->event, taken->stream) ||
+                 weir_stream_wait_event(taken->stream, taken->event) ||
+                 weir_stream_query(taken->stream) != WEIR_NOT_READY || weir_guard_exit(&guard);
+    }
+    return status;
+}
+
+/* The gates keep the streams busy: starting one at rest takes the simulator's scheduler's lock. */
+CASE(threads_on_streams_of_their_own_share_no_lock) {
+    locks_taken_t taken[2] = {{acquire("A"), new_event(0), {0}, 0}, {acquire("B"), new_event(0), {0}, 0}};
+    for (int i = 0; i < 2; i++) {
+        (void)gate(taken[i].stream);
+        ok(finish(start(note_locks, &taken[i])));
+        assert_in_range(taken[i].count, 1, COUNT(taken[i].mutexes) - 1);
+    }
+    for (size_t a = 0; a < taken[0].count; a++) {
+        for (size_t b = 0; b < taken[1].count; b++) assert_ptr_not_equal(taken[0].mutexes[a], taken[1].mutexes[b]);
+    }
 }
 
 /* The gate makes every round as deep as any other. */
@@ -151,9 +202,8 @@ CASE(a_closed_runtime_leaves_nothing_allocated) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(reads_and_switches_take_no_lock),
-        TEST(the_steady_state_allocates_nothing),
-        TEST(work_that_nobody_waits_for_takes_no_memory),
+        TEST(reads_and_switches_take_no_lock),           TEST(threads_on_streams_of_their_own_share_no_lock),
+        TEST(the_steady_state_allocates_nothing),        TEST(work_that_nobody_waits_for_takes_no_memory),
         TEST(a_closed_runtime_leaves_nothing_allocated),
     };
     return cmocka_run_group_tests_name("costs", tests, NULL, NULL);

@@ -11,6 +11,59 @@ CASE(streams_run_at_the_same_time_however_many_block) {
     assert_works(default_stream());
 }
 
+CASE(a_stream_that_a_record_frees_does_not_wait_for_the_work_behind_the_record) {
+    weir_stream_t first = acquire("first");
+    weir_stream_t second = acquire("second");
+    latch_t *latch = new_latch();
+    atomic_int runs = 0;
+    gate_t *closed = gate(first);
+    ok(weir_stream_launch(second, bump, &runs, NULL));
+    ok(weir_stream_wait_event(second, record(first)));
+    ok(weir_stream_launch(second, bump, &runs, NULL));
+    ok(weir_stream_launch(first, block_on, latch, NULL));
+    eventually(runs == 1);
+    assert_works(default_stream()); /* by now the second has parked */
+    open_gate(closed);
+    await_arrival(latch);
+    ok(weir_stream_synchronize(second, LONG));
+}
+
+enum { CROWD = 80, CALLS_EACH = 500 };
+
+static uv_barrier_t whole_crowd;
+
+/* No thread exits before all have begun, so there are more of them than lanes. */
+static weir_status_t call_in_a_crowd(void *stream) {
+    static int zero;
+    weir_status_t status = WEIR_OK;
+    for (int i = 0; i < CALLS_EACH && status == WEIR_OK; i++) {
+        weir_event_t event;
+        status = weir_stream_submit(*(weir_stream_t *)stream, return_code, &zero, NULL);
+        if (i == 0) (void)uv_barrier_wait(&whole_crowd);
+        if (status == WEIR_OK) status = weir_event_create(rig.device, 0, &event);
+        if (status == WEIR_OK) status = weir_event_destroy(event);
+    }
+    return status;
+}
+
+static void run_and_note(void *stream) {
+    if (call_in_a_crowd(stream) != WEIR_OK) ((weir_stream_t *)stream)->id = 0;
+}
+
+CASE(calls_are_counted_exactly_however_many_threads_make_them) {
+    weir_stream_t streams[CROWD];
+    uv_thread_t threads[CROWD];
+    reopen((weir_config_t){.pool_streams = CROWD});
+    for (int i = 0; i < CROWD; i++) streams[i] = acquire(NULL);
+    uint64_t before = stats_of(rig.device).backend_calls;
+    assert_int_equal(uv_barrier_init(&whole_crowd, CROWD), 0);
+    for (int i = 0; i < CROWD; i++) assert_int_equal(uv_thread_create(&threads[i], run_and_note, &streams[i]), 0);
+    for (int i = 0; i < CROWD; i++) assert_int_equal(uv_thread_join(&threads[i]), 0);
+    uv_barrier_destroy(&whole_crowd);
+    for (int i = 0; i < CROWD; i++) assert_int_not_equal(streams[i].id, 0);
+    assert_int_equal(stats_of(rig.device).backend_calls - before, CROWD * CALLS_EACH);
+}
+
 CASE(a_gate_parks_a_stream_and_not_a_thread) {
     enum { STREAMS = 1984 };
     reopen((weir_config_t){.pool_streams = STREAMS});
@@ -137,6 +190,8 @@ CASE(close_abandons_memory_that_work_it_cannot_see_may_touch) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(streams_run_at_the_same_time_however_many_block),
+        TEST(a_stream_that_a_record_frees_does_not_wait_for_the_work_behind_the_record),
+        TEST(calls_are_counted_exactly_however_many_threads_make_them),
         TEST(a_gate_parks_a_stream_and_not_a_thread),
         TEST(a_gate_opens_once),
         TEST(work_behind_a_fault_is_skipped),

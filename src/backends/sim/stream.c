@@ -142,7 +142,8 @@ static bool execute(weir__sim_stream_t *stream, const weir__sim_command_t *comma
 static void let_commands_gather(weir__sim_stream_t *stream, weir__sim_scheduler_t *scheduler) {
     for (uint64_t now = uv_hrtime(); now - stream->last_take < GATHERING_TIME; now = uv_hrtime()) {
         if (atomic_load_explicit(&stream->awaited, memory_order_relaxed)) break;
-        if (!weir__may_spin(now, now) || weir__sim_count_ready(scheduler) > 1) break;
+        /* On a crowded core, a host that sent a single command may be waiting for that core. */
+        if (weir__sim_count_ready(scheduler) > 1 || (stream->running.count == 1 && !weir__may_spin(now, now))) break;
         weir__relax(0);
     }
     atomic_store_explicit(&stream->awaited, false, memory_order_relaxed);
@@ -264,7 +265,7 @@ static weir_status_t report(weir__sim_stream_t *stream) {
 
 static bool make_room(batch_t *batch) {
     if (batch->count < batch->capacity) return true;
-    size_t capacity = 2 * batch->capacity + 8;
+    size_t capacity = 2 * batch->capacity + 2;
     weir__sim_command_t *commands = realloc(batch->commands, capacity * sizeof *commands);
     if (commands != NULL) *batch = (batch_t){commands, batch->count, capacity};
     return commands != NULL;
