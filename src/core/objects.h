@@ -162,7 +162,7 @@ struct weir__stream {
     char name[WEIR__NAME_SIZE];
     weir_priority_t priority;
     bool held;       /* some handle of it is live */
-    bool leased;     /* and has not been released */
+    bool leased;     /* and has not been released; this may lag while a call still uses the handle */
     bool inherited;  /* its lease began with an earlier one's work pending */
     bool turn_taken; /* one thread at a time enqueues steps, so that their order is the vendor's */
     bool running_inline;

@@ -21,7 +21,7 @@ CASE(a_stream_that_a_record_frees_does_not_wait_for_the_work_behind_the_record) 
     ok(weir_stream_wait_event(second, record(first)));
     ok(weir_stream_launch(second, bump, &runs, NULL));
     ok(weir_stream_launch(first, block_on, latch, NULL));
-    eventually(runs == 1);
+    eventually(atomic_load(&runs) == 1);
     assert_works(default_stream()); /* by now the second has parked */
     open_gate(closed);
     await_arrival(latch);

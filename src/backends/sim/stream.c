@@ -23,24 +23,24 @@ enum { PREFETCH_DISTANCE = 8 }; /* commands; the worker was the last to read the
 struct weir__sim_stream {
     weir__slot_t slot;
     weir__sim_device_t *device;
-    bool stops_at_fault;
     weir__sim_parker_t parker;
+    bool stops_at_fault;
 
     /* Belongs to the worker that runs the stream. It takes a whole batch at once, to stay out of the host's way. */
+    _Atomic bool awaited; /* the host has asked about it since the last take; only a hint, relaxed */
     batch_t running;
     size_t cursor;
     uint64_t passed;
     uint64_t last_take;
-    _Atomic bool awaited; /* the host has asked about it since; only a hint, relaxed */
 
     /* Set before a nudge, and read by the worker before each command. */
     _Atomic uint64_t drop_until;
+    _Atomic weir__sim_fault_t fault;
     _Atomic bool skipping;
     _Atomic bool in_host_function; /* only a hint; relaxed */
-    _Atomic weir__sim_fault_t fault;
 
     /* The slot keeps the monitor from one stream to the next, and handles end under it, so a look needs no pin. */
-    _Alignas(8) char gap[WEIR__CACHE_LINE - 8];
+    char gap[WEIR__CACHE_LINE - 3];
     bool has_monitor;
     weir__monitor_t monitor; /* guards the rest; the atomics are also read without it */
     batch_t incoming;
@@ -139,7 +139,9 @@ static bool execute(weir__sim_stream_t *stream, const weir__sim_command_t *comma
     return true;
 }
 
+/* To the host, the stream is at rest meanwhile. */
 static void let_commands_gather(weir__sim_stream_t *stream, weir__sim_scheduler_t *scheduler) {
+    atomic_store(&stream->finished, stream->passed);
     for (uint64_t now = uv_hrtime(); now - stream->last_take < GATHERING_TIME; now = uv_hrtime()) {
         if (atomic_load_explicit(&stream->awaited, memory_order_relaxed)) break;
         /* On a crowded core, a host that sent a single command may be waiting for that core. */
@@ -158,7 +160,6 @@ static bool take_batch(weir__sim_stream_t *stream) {
     stream->incoming = empty;
     stream->cursor = 0;
     bool more = stream->scheduled = stream->running.count > 0;
-    atomic_store(&stream->finished, stream->passed);
     weir__broadcast(&stream->monitor);
     weir__unlock(&stream->monitor);
     return more;
@@ -202,8 +203,14 @@ void weir__sim_stream_unpin(weir__sim_stream_t *stream) {
     weir__slot_unpin(&stream->slot);
 }
 
+static bool is_busy(weir__sim_stream_t *stream) {
+    uint64_t finished = atomic_load(&stream->finished);
+    return finished != atomic_load(&stream->enqueued);
+}
+
 static bool retire_if_idle(weir__sim_stream_t *stream) {
     weir__lock(&stream->monitor);
+    while (stream->scheduled && !is_busy(stream)) weir__monitor_wait(&stream->monitor, WEIR_FOREVER);
     bool retired = !stream->scheduled && weir__slot_retire(&stream->slot);
     weir__unlock(&stream->monitor);
     return retired;
@@ -283,7 +290,7 @@ static bool settle_at_once(weir__sim_stream_t *stream, const weir__sim_command_t
     if (command->kind == WEIR__SIM_WAIT) {
         return atomic_load(&command->signal->state) == WEIR__SIM_FIRED && command->signal->fault == 0;
     }
-    if (command->kind != WEIR__SIM_RECORD || stream->scheduled) return false;
+    if (command->kind != WEIR__SIM_RECORD || is_busy(stream)) return false;
     weir__sim_signal_fire_at_rest(command->signal, atomic_load(&stream->fault));
     return true;
 }
@@ -334,11 +341,6 @@ weir_status_t weir__sim_enqueue(weir__sim_device_t *device, void *native, const 
     return status;
 }
 
-static bool is_busy(weir__sim_stream_t *stream) {
-    uint64_t finished = atomic_load(&stream->finished);
-    return finished != atomic_load(&stream->enqueued);
-}
-
 weir_status_t weir__sim_stream_wait(weir__sim_stream_t *stream, uint64_t timeout) {
     bool busy = is_busy(stream);
     if (busy) atomic_store_explicit(&stream->awaited, true, memory_order_relaxed);
@@ -379,7 +381,7 @@ weir_status_t weir__sim_stream_destroy(weir__sim_stream_t *stream) {
 static void fail_if_busy(void *object, void *arg) {
     weir__sim_stream_t *stream = object;
     weir__lock(&stream->monitor);
-    bool busy = stream->scheduled;
+    bool busy = is_busy(stream);
     if (busy) latch(stream, *(const weir__sim_fault_t *)arg, true);
     weir__unlock(&stream->monitor);
     if (busy) weir__sim_nudge(stream->device->machine, &stream->parker);
