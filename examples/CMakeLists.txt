@@ -1,4 +1,4 @@
-foreach(example IN ITEMS first_steps guards contexts server_loop autotuner demo)
+foreach(example IN ITEMS first_steps guards contexts server_loop autotuner layouts demo)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE weir::weir)
 endforeach()
@@ -30,6 +30,7 @@ weir_add_example_test(guards "embed on default attend on side project on default
 weir_add_example_test(contexts "context-0 ran 1. context-1 ran 1. context-2 ran 1. gathered abc")
 weir_add_example_test(server_loop "answered 8 of 8")
 weir_add_example_test(autotuner "is now mlir .* mlir: best tile 64, 1 failed, .* is now triton .* generation 4")
+weir_add_example_test(layouts "raw copy: +0 10 20 0 0 0 .*download: +0 1 10 11 20 21")
 weir_add_test(example.demo sh ${PROJECT_SOURCE_DIR}/tests/scripts/demo.sh $<TARGET_FILE:demo>)
 weir_add_test(conformance.threads conformance $<TARGET_FILE:weir_threads>)
 weir_add_opencl_test(example.opencl_kernel $<TARGET_FILE:opencl_kernel>)

@@ -23,6 +23,7 @@ set(weir_sources
   core/entry.c
   core/event.c
   core/fault.c
+  core/fill.c
   core/lease.c
   core/memory.c
   core/native_event.c
@@ -72,6 +73,13 @@ set(weir_sources
   backends/xpu/errors.c
   backends/xpu/table.c
   sim/controls.c
+  tensor/converters.c
+  tensor/kernels.c
+  tensor/kernels_avx2.c
+  tensor/kernels_neon.c
+  tensor/layouts.c
+  tensor/tiles.c
+  tensor/transfer.c
   uv/attachment.c)
 
 if(WEIR_STATIC OR (weir_top_level AND NOT BUILD_SHARED_LIBS))

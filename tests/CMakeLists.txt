@@ -30,6 +30,7 @@ add_executable(conformance
   conformance/pool.c
   conformance/recovery.c
   conformance/stream_kinds.c
+  conformance/tensors.c
   conformance/work.c)
 target_link_libraries(conformance PRIVATE rig weir::weir)
 target_include_directories(conformance PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -120,6 +121,7 @@ endfunction()
 
 weir_add_program(unit costs weir_objects)
 weir_add_program(unit guest weir::weir)
+weir_add_program(unit layouts weir_objects)
 weir_add_program(unit loop weir::weir)
 weir_add_program(unit selection weir::weir)
 weir_add_program(unit simulator weir::weir)

@@ -184,6 +184,10 @@ weir_status_t weir__handle_refuse(weir__table_t *table, uint64_t id) {
     return WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "0x%" PRIx64 " is no %s handle", id, table->noun);
 }
 
+weir__table_t *weir__table_of(weir__handle_kind_t kind) {
+    return atomic_load(&tables_in_use[kind]);
+}
+
 void weir__table_visit(weir__table_t *table, const void *owner, void (*visit)(void *object, void *arg), void *arg) {
     for (uint32_t index = table->inherited; index < atomic_load(&table->used); index++) {
         uint64_t state = atomic_load(&weir__slot_at(table, index)->state);

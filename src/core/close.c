@@ -3,15 +3,14 @@
 #include <pthread.h>
 
 #include "base/thread.h"
-#include "core/event.h"
 #include "core/fault.h"
-#include "core/lease.h"
 #include "core/memory.h"
 #include "core/native_event.h"
 #include "core/notifier.h"
 #include "core/progress.h"
 #include "core/queue.h"
 #include "core/rebuild.h"
+#include "core/runtime.h"
 
 /* How often the teardown tries a driver that fails, before it abandons what is left. */
 enum { TEARDOWN_ATTEMPTS = 3 };
@@ -84,8 +83,9 @@ static void set_phase_and_wake(weir__runtime_t *runtime, weir__phase_t phase) {
 
 void weir__end_handles(weir__runtime_t *runtime) {
     set_phase_and_wake(runtime, WEIR__RUNTIME_CLOSED);
-    weir__table_t *const tables[] = {&weir__runtime_handles, &weir__device_handles, &weir__leases, &weir__events};
-    for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) weir__table_visit(tables[i], runtime, retire, NULL);
+    for (weir__handle_kind_t kind = WEIR__HANDLE_RUNTIME; kind < WEIR__HANDLE_NOTIFIER; kind++) {
+        if (weir__table_of(kind) != NULL) weir__table_visit(weir__table_of(kind), runtime, retire, NULL);
+    }
     weir__table_visit(&weir__notifiers, runtime, end_notifier, NULL);
 }
 

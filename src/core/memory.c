@@ -20,19 +20,39 @@ typedef struct {
 
 typedef struct weir__deferred {
     struct weir__deferred *next;
-    allocation_t *allocation;
+    void *pointer;
+    allocation_t *allocation; /* once it is in the device's list */
     size_t count;
     weir__point_t points[]; /* each holds its queue */
 } deferred_t;
 
-weir__place_t weir__memory_locate(weir__runtime_t *runtime, const void *address) {
-    weir__place_t place = {0};
-    uv_rwlock_rdlock(&runtime->memory_lock);
-    const allocation_t *found = weir__ranges_find(&runtime->allocations, address);
-    if (found != NULL)
-        place = (weir__place_t){true, found->kind, found->device, weir__range_room(&found->range, address)};
-    uv_rwlock_rdunlock(&runtime->memory_lock);
-    return place;
+static weir_status_t check_within(const allocation_t *found, const weir__device_t *device, const char *name,
+                                  const void *address, size_t size, bool on_host) {
+    if (on_host != (found->kind == WEIR_MEMORY_PINNED_HOST)) {
+        return WEIR__INVALID("`%s` is %s memory, where %s memory is needed", name, on_host ? "device" : "host",
+                             on_host ? "host" : "device");
+    }
+    if (!on_host && found->device != device) {
+        return WEIR__INVALID("`%s` is on device %d; copy between devices through host memory", name,
+                             found->device->index);
+    }
+    size_t room = weir__range_room(&found->range, address);
+    if (size <= room) return WEIR_OK;
+    return WEIR__INVALID("%zu bytes at `%s` overrun its allocation, which has %zu left", size, name, room);
+}
+
+weir_status_t weir__range_check(const weir__device_t *device, const char *name, const void *address, size_t size,
+                                bool on_host, bool *out_known) {
+    if (address == NULL) return WEIR__INVALID("`%s` is NULL", name);
+    if (size > PTRDIFF_MAX || size > UINTPTR_MAX - (uintptr_t)address) {
+        return WEIR__INVALID("a size of %zu overflows the address space", size);
+    }
+    uv_rwlock_rdlock(&device->runtime->memory_lock);
+    const allocation_t *found = weir__ranges_find(&device->runtime->allocations, address);
+    weir_status_t status = found != NULL ? check_within(found, device, name, address, size, on_host) : WEIR_OK;
+    uv_rwlock_rdunlock(&device->runtime->memory_lock);
+    *out_known = found != NULL;
+    return status;
 }
 
 static bool enrol(allocation_t *allocation) {
@@ -274,16 +294,12 @@ static weir_status_t add_stream(deferred_t **deferred, weir__runtime_t *runtime,
     return status;
 }
 
-static weir_status_t free_after(weir__device_t *device, void *pointer, const weir_stream_t *streams, size_t count) {
+/* Takes over `deferred`. */
+static weir_status_t defer(weir__device_t *device, deferred_t *deferred) {
     weir__runtime_t *runtime = device->runtime;
-    deferred_t *deferred = calloc(1, sizeof *deferred);
-    if (deferred == NULL) return WEIR__NO_MEMORY("a deferred free");
-    weir_status_t status = WEIR_OK;
-    for (size_t i = 0; i < count && status == WEIR_OK; i++) status = add_stream(&deferred, runtime, streams[i].id);
-
     uv_rwlock_wrlock(&runtime->memory_lock);
-    if (status == WEIR_OK) status = weir__check_open(runtime);
-    if (status == WEIR_OK) status = doom_locked(device, pointer, &deferred->allocation);
+    weir_status_t status = weir__check_open(runtime);
+    if (status == WEIR_OK) status = doom_locked(device, deferred->pointer, &deferred->allocation);
     if (status == WEIR_OK) {
         deferred->next = device->deferred;
         device->deferred = deferred;
@@ -291,6 +307,41 @@ static weir_status_t free_after(weir__device_t *device, void *pointer, const wei
     uv_rwlock_wrunlock(&runtime->memory_lock);
     if (status != WEIR_OK) discard(deferred);
     return status;
+}
+
+static weir_status_t free_after(weir__device_t *device, void *pointer, const weir_stream_t *streams, size_t count) {
+    deferred_t *deferred = calloc(1, sizeof *deferred);
+    if (deferred == NULL) return WEIR__NO_MEMORY("a deferred free");
+    deferred->pointer = pointer;
+    weir_status_t status = WEIR_OK;
+    for (size_t i = 0; i < count && status == WEIR_OK; i++)
+        status = add_stream(&deferred, device->runtime, streams[i].id);
+    if (status == WEIR_OK) return defer(device, deferred);
+    discard(deferred);
+    return status;
+}
+
+weir_status_t weir__temporary_begin(weir__device_t *device, size_t size, weir__deferred_t **out, void **out_memory) {
+    deferred_t *deferred = calloc(1, sizeof *deferred + sizeof *deferred->points);
+    weir_status_t status = deferred != NULL ? weir__driver_enter(device->runtime) : WEIR__NO_MEMORY("a deferred free");
+    if (status == WEIR_OK) {
+        status = allocate(device, WEIR_MEMORY_DEVICE, size, &deferred->pointer);
+        weir__driver_leave(device->runtime);
+    }
+    if (status != WEIR_OK) {
+        free(deferred);
+        return status;
+    }
+    *out = deferred;
+    *out_memory = deferred->pointer;
+    return WEIR_OK;
+}
+
+void weir__temporary_end(weir__deferred_t *temporary, weir__stream_t *stream) {
+    weir__cause_t cause = *weir__cause();
+    temporary->points[temporary->count++] = weir__stream_bookmark(stream);
+    (void)defer(stream->device, temporary); /* refused only by a close, which frees the memory itself */
+    *weir__cause() = cause;
 }
 
 weir_status_t weir_memory_free_after(weir_device_t device, void *pointer, const weir_stream_t *streams, size_t count) {

@@ -4,14 +4,14 @@
 
 #include "core/objects.h"
 
-typedef struct {
-    bool known; /* the address is inside an allocation of this runtime */
-    weir_memory_t kind;
-    const weir__device_t *device;
-    size_t room; /* bytes from the address to the allocation's end */
-} weir__place_t;
+/* Checks one side of a copy, and says whether Weir allocated it. */
+weir_status_t weir__range_check(const weir__device_t *device, const char *name, const void *address, size_t size,
+                                bool on_host, bool *out_known);
 
-weir__place_t weir__memory_locate(weir__runtime_t *runtime, const void *address);
+/* Device memory for work on one stream. The end cannot fail, and frees it once the work now there cannot touch it. */
+typedef struct weir__deferred weir__deferred_t;
+weir_status_t weir__temporary_begin(weir__device_t *device, size_t size, weir__deferred_t **out, void **out_memory);
+void weir__temporary_end(weir__deferred_t *temporary, weir__stream_t *stream);
 
 /* Carries out the device's deferred frees that are due. The caller keeps the backend open. */
 weir_status_t weir__memory_collect(weir__device_t *device);

@@ -5,15 +5,27 @@
 
 #include "core/objects.h"
 
+/* Converts between the user's memory and what the device holds. It runs as a host function. */
+typedef struct weir__filter {
+    int (*run)(const struct weir__filter *filter, void *dst, const void *src);
+    char name[WEIR__NAME_SIZE];
+    char context[128];
+} weir__filter_t;
+
+typedef struct {
+    void *to;
+    const void *from;
+    size_t size;
+    weir__filter_t filter; /* without `run`, a plain copy */
+} weir__relay_t;
+
 struct weir__staging {
     weir__staging_t *next;
     weir__device_t *device;
     _Atomic unsigned references; /* the last release acquires the others' use */
     size_t capacity;
     void *memory;
-    void *to; /* these three describe the host function that fills or empties it, if there is one */
-    const void *from;
-    size_t size;
+    weir__relay_t relay; /* of the host function that fills or empties it, if there is one */
 };
 
 /* A buffer at rest that fits, or NULL. Makes no vendor call. */

@@ -29,7 +29,7 @@ static weir_status_t read_work(const weir_work_t *theirs, weir_work_t *out) {
     return status;
 }
 
-static int run_host_function(weir_host_fn fn, void *arg) {
+int weir__run_host_function(weir_host_fn fn, void *arg) {
     weir__callback_depth++;
     int result = fn(arg);
     weir__callback_depth--;
@@ -52,7 +52,7 @@ static int run_step(weir_backend_call_t *call) {
     bool proves = (queue->native.flags & WEIR_BACKEND_STREAM_STOPS_AT_FAULT) != 0;
     if (position >= atomic_load(&queue->failed_from) || atomic_exchange(&step->claimed, true)) return 0;
 
-    int result = run_host_function(step->fn, step->arg);
+    int result = weir__run_host_function(step->fn, step->arg);
     if (result != 0) {
         if (proves) weir__queue_reach(queue, position - 1);
         fail_host_function(step, result, position);
@@ -73,7 +73,7 @@ weir_status_t weir__step_launch(const weir__binding_t *bound, const weir__entry_
 }
 
 typedef struct {
-    weir_work_t work;
+    const weir_work_t *work;
     weir_host_fn host_fn;
     weir_submit_fn submit_fn;
     void *arg;
@@ -81,16 +81,16 @@ typedef struct {
 
 static weir_status_t enqueue_launch(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
     const request_t *request = arg;
-    weir__step_name(entry->step, request->work.name);
-    entry->step->dropped = request->work.dropped;
+    weir__step_name(entry->step, request->work->name);
+    entry->step->dropped = request->work->dropped;
     return weir__step_launch(bound, entry, request->host_fn, request->arg);
 }
 
 static weir_status_t launch_inline(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
     (void)bound;
     const request_t *request = arg;
-    weir__step_name(entry->step, request->work.name);
-    int result = run_host_function(request->host_fn, request->arg);
+    weir__step_name(entry->step, request->work->name);
+    int result = weir__run_host_function(request->host_fn, request->arg);
     if (result != 0) {
         entry->step->queue = entry->queue;
         fail_host_function(entry->step, result, UINT64_MAX); /* it gets its position later, behind the fault */
@@ -109,15 +109,15 @@ static weir_status_t launch_by_best_route(weir__stream_t *stream, request_t *req
 weir_status_t weir_stream_launch(weir_stream_t stream, weir_host_fn fn, void *arg, const weir_work_t *work) {
     WEIR__REQUIRE(fn);
     WEIR__PIN_STREAM(lease, stream);
-    request_t request = {.host_fn = fn, .arg = arg};
-    weir_status_t status = read_work(work, &request.work);
-    if (status == WEIR_OK) status = launch_by_best_route(lease->stream, &request);
+    weir_work_t checked;
+    weir_status_t status = read_work(work, &checked);
+    if (status == WEIR_OK) status = launch_by_best_route(lease->stream, &(request_t){&checked, fn, .arg = arg});
     return WEIR__FINISH_STREAM(lease, status);
 }
 
 static weir_status_t run_submit(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
     const request_t *request = arg;
-    weir__step_name(entry->step, request->work.name);
+    weir__step_name(entry->step, request->work->name);
     weir__submit_depth++;
     int code = request->submit_fn(entry->queue->native.native, request->arg);
     weir__submit_depth--;
@@ -128,12 +128,16 @@ static weir_status_t run_submit(const weir__binding_t *bound, const weir__entry_
     return weir__is_error(status) ? status : WEIR_ERROR_BACKEND;
 }
 
+weir_status_t weir__submit(weir__stream_t *stream, weir_submit_fn fn, void *arg, const weir_work_t *work) {
+    return weir__enqueue(stream, WEIR__ENTER_SHARED, run_submit, &(request_t){work, .submit_fn = fn, .arg = arg});
+}
+
 weir_status_t weir_stream_submit(weir_stream_t stream, weir_submit_fn fn, void *arg, const weir_work_t *work) {
     WEIR__REQUIRE(fn);
     WEIR__PIN_STREAM(lease, stream);
-    request_t request = {.submit_fn = fn, .arg = arg};
-    weir_status_t status = read_work(work, &request.work);
-    if (status == WEIR_OK) status = weir__enqueue(lease->stream, WEIR__ENTER_SHARED, run_submit, &request);
+    weir_work_t checked;
+    weir_status_t status = read_work(work, &checked);
+    if (status == WEIR_OK) status = weir__submit(lease->stream, fn, arg, &checked);
     return WEIR__FINISH_STREAM(lease, status);
 }
 

@@ -1,16 +1,32 @@
 include(${PROJECT_SOURCE_DIR}/src/package/weir-jansson.cmake)
 
-add_executable(bench main.c measure.c operations.c raw_drivers.c raw_opencl.c report.c scale.c)
+add_executable(bench layouts.c main.c measure.c operations.c raw_drivers.c raw_opencl.c report.c scale.c)
 target_include_directories(bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench PRIVATE weir::weir weir::libuv weir::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
 set_target_properties(bench PROPERTIES OUTPUT_NAME weir-bench)
 weir_install_program(bench)
+
+include(CheckLanguage)
+check_language(CXX)
+find_path(WEIR_ONEDNN_INCLUDE_DIR dnnl.hpp)
+find_library(WEIR_ONEDNN_LIBRARY dnnl)
+if(CMAKE_CXX_COMPILER AND WEIR_ONEDNN_INCLUDE_DIR AND WEIR_ONEDNN_LIBRARY)
+  enable_language(CXX)
+  add_library(bench_onednn MODULE onednn.cpp)
+  target_include_directories(bench_onednn SYSTEM PRIVATE ${WEIR_ONEDNN_INCLUDE_DIR})
+  target_link_libraries(bench_onednn PRIVATE ${WEIR_ONEDNN_LIBRARY} ${CMAKE_DL_LIBS})
+  add_dependencies(bench bench_onednn)
+endif()
+target_compile_definitions(bench PRIVATE ONEDNN_MODULE="${CMAKE_CURRENT_BINARY_DIR}/libbench_onednn.so")
 
 # These show that it runs, and assert no speed.
 if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
   set(expect sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh)
   weir_add_opencl_test(bench.sim ${expect} "PoCL native kernel.*1,984 streams.*\"ratio\": .*<svg" $<TARGET_FILE:bench> --quick
                        --json /dev/stdout --chart /dev/stdout)
+  if(TARGET bench_onednn)
+    weir_add_test(bench.onednn ${expect} "unpack NC1HWC0, 4-byte elements +oneDNN" $<TARGET_FILE:bench> --quick --only *NC1HWC0*)
+  endif()
   weir_add_opencl_test(bench.opencl ${expect} "kernel launch .* record \\+ wait" $<TARGET_FILE:bench> opencl --quick)
   foreach(fake IN ITEMS acl:cann8 acl:cann9 xpu:xre4 xpu:xre5 cuda:cuda)
     string(REPLACE : ";" fake ${fake})

@@ -61,6 +61,7 @@ extern const operation_t single_stream_operations[];
 void prepare_operations(void); /* after each open */
 int do_nothing(void *arg);
 void compare_operations(void);
+void compare_layouts(void);
 void measure_scale(void);
 
 /* ---- The peer: a driver without Weir ---- */

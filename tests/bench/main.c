@@ -89,6 +89,7 @@ int main(int argc, char **argv) {
     json_t *report = describe_setting();
     (void)json_object_set_new(report, "rows", bench.rows);
     compare_operations();
+    compare_layouts();
     measure_scale();
     must(weir_runtime_close(bench.runtime, WEIR_FOREVER));
 

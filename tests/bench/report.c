@@ -1,6 +1,7 @@
 /* The rows as a table, as JSON and as a chart. */
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "bench.h"
 
@@ -54,9 +55,10 @@ static double number_in(const json_t *row, const char *key) {
     return json_number_value(json_object_get(row, key));
 }
 
+/* The calls' own costs: not those at scale, nor the layouts. */
 static bool is_charted(const json_t *row) {
     return json_object_get(row, "ratio") != NULL && json_object_get(row, "limit") != NULL &&
-           number_in(row, "limit") < 4;
+           number_in(row, "limit") < 4 && strstr(json_string_value(json_object_get(row, "name")), "pack ") == NULL;
 }
 
 static void draw_row(FILE *file, const json_t *row, int y) {

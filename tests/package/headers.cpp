@@ -2,6 +2,7 @@
 #include <cstddef>
 #include <weir/backend.h>
 #include <weir/sim.h>
+#include <weir/tensor.h>
 #include <weir/uv.h>
 
 #define GROWS_AT_THE_END(type, last)                                                                                   \
@@ -16,6 +17,9 @@ GROWS_AT_THE_END(weir_stream_info_t, vendor_code);
 GROWS_AT_THE_END(weir_work_t, dropped);
 GROWS_AT_THE_END(weir_recover_options_t, flags);
 GROWS_AT_THE_END(weir_sim_stats_t, misuses);
+GROWS_AT_THE_END(weir_tensor_desc_t, layout);
+GROWS_AT_THE_END(weir_converter_desc_t, arg);
+GROWS_AT_THE_END(weir_converter_info_t, storage_size);
 GROWS_AT_THE_END(weir_backend_host_t, load);
 GROWS_AT_THE_END(weir_backend_instance_t, device_count);
 GROWS_AT_THE_END(weir_backend_device_t, copy_alignment);
@@ -25,12 +29,13 @@ GROWS_AT_THE_END(weir_backend_t, check_stream_options);
 
 template <typename... Enums> constexpr bool are_four_bytes = ((sizeof(Enums) == 4) && ...);
 static_assert(are_four_bytes<weir_status_t, weir_log_level_t, weir_wait_policy_t, weir_priority_t, weir_stream_kind_t,
-                             weir_memory_t, weir_copy_t>);
+                             weir_memory_t, weir_copy_t, weir_layout_t>);
 
 // One call from each header, to show C linkage.
 int main() {
     bool linked = weir_event_query(weir_event_t{}) == WEIR_ERROR_STALE_HANDLE &&
                   weir_sim_open(weir_sim_gate_t{}) == WEIR_ERROR_STALE_HANDLE &&
+                  weir_converter_unregister(weir_converter_t{}) == WEIR_ERROR_STALE_HANDLE &&
                   weir_uv_detach(weir_uv_t{}) == WEIR_ERROR_STALE_HANDLE;
     return linked ? 0 : 1;
 }
