@@ -19,7 +19,6 @@ else()
   set(weir_top_level OFF)
 endif()
 option(WEIR_EXAMPLES "Build the examples" ${weir_top_level})
-option(WEIR_PROGRAM "Build the weir program, which needs jansson" ${weir_top_level})
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_STANDARD_REQUIRED ON)
@@ -36,6 +35,19 @@ if(NOT TARGET weir::libuv)
   message(FATAL_ERROR "Weir needs libuv: install libuv1-dev (apt) or libuv-devel (dnf), or set CMAKE_PREFIX_PATH.")
 endif()
 
+# Inside another project, the monitor is built if jansson is there.
+if(NOT DEFINED WEIR_MONITOR OR WEIR_MONITOR)
+  include(src/package/weir-jansson.cmake)
+endif()
+if(weir_top_level OR TARGET weir::jansson)
+  set(weir_wants_monitor ON)
+endif()
+option(WEIR_MONITOR "Build libweir-monitor and the weir program, which need jansson" ${weir_wants_monitor})
+if(WEIR_MONITOR AND NOT TARGET weir::jansson)
+  message(FATAL_ERROR "libweir-monitor and the weir program need jansson: install libjansson-dev (apt) or "
+                      "jansson-devel (dnf), or configure with -DWEIR_MONITOR=OFF.")
+endif()
+
 include(GNUInstallDirs)
 
 # An installed program finds the libweir that was installed with it, wherever the tree is moved.
@@ -47,7 +59,7 @@ function(weir_install_program target)
 endfunction()
 
 add_subdirectory(src)
-if(WEIR_PROGRAM)
+if(WEIR_MONITOR AND weir_top_level)
   add_subdirectory(src/cli)
 endif()
 if(weir_top_level AND BUILD_TESTING)

@@ -4,6 +4,11 @@ foreach(example IN ITEMS first_steps guards contexts server_loop autotuner layou
 endforeach()
 target_link_libraries(server_loop PRIVATE weir::libuv)
 
+if(WEIR_MONITOR)
+  add_executable(training training.c)
+  target_link_libraries(training PRIVATE weir::monitor)
+endif()
+
 find_package(OpenCL QUIET)
 if(OpenCL_FOUND)
   add_executable(opencl_kernel opencl_kernel.c)
@@ -32,6 +37,9 @@ weir_add_example_test(server_loop "answered 8 of 8")
 weir_add_example_test(autotuner "is now mlir .* mlir: best tile 64, 1 failed, .* is now triton .* generation 4")
 weir_add_example_test(layouts "raw copy: +0 10 20 0 0 0 .*download: +0 1 10 11 20 21")
 weir_add_test(example.demo sh ${PROJECT_SOURCE_DIR}/tests/scripts/demo.sh $<TARGET_FILE:demo>)
+if(WEIR_MONITOR)
+  weir_add_test(example.training sh ${PROJECT_SOURCE_DIR}/tests/scripts/monitor.sh $<TARGET_FILE:weir_program> $<TARGET_FILE:training>)
+endif()
 weir_add_test(conformance.threads conformance $<TARGET_FILE:weir_threads>)
 weir_add_opencl_test(example.opencl_kernel $<TARGET_FILE:opencl_kernel>)
 weir_add_opencl_test(example.demo.opencl WEIR_BACKEND=opencl sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh

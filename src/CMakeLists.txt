@@ -3,6 +3,8 @@ include(CMakePackageConfigHelpers)
 
 set(weir_sources
   base/arguments.c
+  base/cause.c
+  base/descriptors.c
   base/error.c
   base/handle.c
   base/helpers.c
@@ -24,11 +26,11 @@ set(weir_sources
   core/event.c
   core/fault.c
   core/fill.c
+  core/inquiry.c
   core/lease.c
   core/memory.c
   core/native_event.c
   core/notifier.c
-  core/observe.c
   core/open.c
   core/pool.c
   core/pool_flags.c
@@ -72,6 +74,11 @@ set(weir_sources
   backends/sim/table.c
   backends/xpu/errors.c
   backends/xpu/table.c
+  observe/observers.c
+  observe/timeline.c
+  observe/trace_events.c
+  observe/trace_file.c
+  observe/tracer.c
   sim/controls.c
   tensor/converters.c
   tensor/kernels.c
@@ -90,25 +97,30 @@ else()
   set(weir_pc_static_libraries "")
 endif()
 
+function(weir_set_up_library target)
+  set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                             POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+  if(weir_linkage STREQUAL SHARED)
+    # nodelete: threads that exit after a dlclose still run Weir's destructor, and unloading libuv can harm a host's copy.
+    target_link_options(${target} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/package/exports.map
+                                          LINKER:-z,nodelete)
+  endif()
+endfunction()
+
 add_library(weir ${weir_linkage} ${weir_sources})
 add_library(weir::weir ALIAS weir)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
-                                       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_include_directories(weir PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+                                       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+                                PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weir PRIVATE weir::libuv Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-                                      POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_compile_options(weir PRIVATE -fno-plt)
-if(weir_linkage STREQUAL SHARED)
-  # nodelete: threads that exit after a dlclose still run Weir's destructor, and unloading libuv can harm a host's copy.
-  target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/package/exports.map
-                                   LINKER:-z,nodelete)
-  # The hot paths cross many small files. A static library goes without, so that any compiler can link it.
-  if(NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
-    check_ipo_supported(RESULT weir_has_ipo LANGUAGES C)
-    set_target_properties(weir PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${weir_has_ipo}
-                                          INTERPROCEDURAL_OPTIMIZATION_RELWITHDEBINFO ${weir_has_ipo})
-  endif()
+weir_set_up_library(weir)
+
+# The hot paths cross many small files. A static library goes without, so that any compiler can link it.
+if(weir_linkage STREQUAL SHARED AND NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATION)
+  check_ipo_supported(RESULT weir_has_ipo LANGUAGES C)
+  set_target_properties(weir PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${weir_has_ipo}
+                                        INTERPROCEDURAL_OPTIMIZATION_RELWITHDEBINFO ${weir_has_ipo})
 endif()
 
 # The same code again, so that the unit tests can reach what libweir hides and wrap what it calls.
@@ -126,7 +138,7 @@ install(EXPORT weir-targets NAMESPACE weir:: DESTINATION ${weir_cmake_dir})
 configure_package_config_file(package/weir-config.cmake.in weir-config.cmake INSTALL_DESTINATION ${weir_cmake_dir})
 write_basic_package_version_file(weir-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weir-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/weir-config-version.cmake
-              package/weir-libuv.cmake DESTINATION ${weir_cmake_dir})
+              package/weir-libuv.cmake package/weir-jansson.cmake DESTINATION ${weir_cmake_dir})
 
 # Relative to the file itself, so that `cmake --install --prefix` and moving the tree both work.
 file(RELATIVE_PATH weir_pc_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
@@ -138,3 +150,7 @@ foreach(kind IN ITEMS libdir includedir)
 endforeach()
 configure_file(package/weir.pc.in weir.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weir.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(WEIR_MONITOR)
+  add_subdirectory(monitor)
+endif()

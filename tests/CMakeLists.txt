@@ -10,7 +10,7 @@ function(weir_add_test name)
   set(no_cards acl.library=/none,xpu.library=/none,cuda.library=/none,opencl.library=/none)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
-                                          ENVIRONMENT "WEIR_BACKEND=;WEIR_OPTIONS=${no_cards};WEIR_LOG=")
+                                          ENVIRONMENT "WEIR_BACKEND=;WEIR_OPTIONS=${no_cards};WEIR_LOG=;WEIR_TRACE=;PROF_CONFIG_PATH=")
 endfunction()
 
 add_library(rig STATIC support/driver.c support/holds.c support/rig.c)
@@ -94,7 +94,8 @@ function(weir_add_opencl_test name)
     return()
   endif()
   weir_add_test(${name} env OCL_ICD_VENDORS=${WEIR_POCL_DRIVER} "POCL_DEVICES=pthread pthread" POCL_CACHE_DIR=${PROJECT_BINARY_DIR}/pocl
-                WEIR_OPTIONS= LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/pocl.leaks ${ARGN})
+                WEIR_OPTIONS= LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/pocl.leaks
+                TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/pocl.races ${ARGN})
 endfunction()
 
 weir_add_opencl_test(conformance.opencl $<TARGET_FILE:conformance> opencl)
@@ -147,7 +148,23 @@ weir_add_plugin(incomplete WITHOUT_COPY)
 target_compile_definitions(unit_selection PRIVATE PROJECT_VERSION="${PROJECT_VERSION}")
 
 weir_add_test(report sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/report.sh $<TARGET_FILE:conformance> $<TARGET_FILE:plugin_older>)
-if(WEIR_PROGRAM)
+if(WEIR_MONITOR)
+  add_library(scratch STATIC support/scratch.c)
+  target_link_libraries(scratch PUBLIC rig weir::jansson)
+  weir_add_program(unit trace "scratch;weir::weir")
+  weir_add_test(unit.trace.without.all unit_trace sim sim.without=all)
+  foreach(fake IN ITEMS acl:cann9 xpu:xre4 xpu:xre5 cuda:cuda)
+    string(REPLACE : ";" fake ${fake})
+    list(POP_FRONT fake backend name)
+    weir_add_test(unit.trace.${name} unit_trace ${backend} ${backend}.library=$<TARGET_FILE:fake_${name}>)
+  endforeach()
+  weir_add_opencl_test(unit.trace.opencl $<TARGET_FILE:unit_trace> opencl opencl.device_type=all)
+  foreach(name IN ITEMS profiler monitor hangs)
+    weir_add_program(unit ${name} "scratch;weir_monitor_copy")
+  endforeach()
+  target_compile_definitions(unit_hangs PRIVATE PLUGIN_NEWER="$<TARGET_FILE:plugin_newer>")
+  add_dependencies(unit_hangs plugin_newer)
+
   add_subdirectory(bench)
   weir_add_test(program sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/program.sh $<TARGET_FILE:weir_program>
                 ${CMAKE_CURRENT_BINARY_DIR}/fakes)

@@ -261,6 +261,11 @@ typedef enum {
     WEIR_STREAM_IMPORTED = 4
 } weir_stream_kind_t;
 
+enum {
+    WEIR_STREAM_HELD = 1 << 0,          /* its handle is live */
+    WEIR_STREAM_OWN_WORK_FIRST = 1 << 1 /* when last seen, it had not yet come to the wait of `waiting_on` */
+};
+
 typedef struct {
     size_t struct_size;
     char name[64];
@@ -275,6 +280,8 @@ typedef struct {
     weir_priority_t priority;
     weir_status_t health; /* OK or the first fault, as last known */
     int32_t vendor_code;  /* of that fault */
+    int32_t holder;       /* the kernel's id of the thread that acquired or imported it, while it is held; else 0 */
+    uint32_t flags;
 } weir_stream_info_t;
 
 enum { WEIR_ACCESS_READ = 1 << 0, WEIR_ACCESS_WRITE = 1 << 1 };

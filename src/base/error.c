@@ -1,55 +1,19 @@
 #include "base/error.h"
 
+#include <weir/observe.h>
+
 #include "base/text.h"
 
 #define SPELL(number) #number
 #define VERSION_TEXT(major, minor, patch) SPELL(major) "." SPELL(minor) "." SPELL(patch)
 
-static _Thread_local weir__cause_t cause;
 static _Thread_local weir__cause_t last_error;
 
-weir__cause_t *weir__cause(void) {
-    return &cause;
-}
-
-void weir__cause_set_list(int vendor_code, const char *format, va_list arguments) {
-    weir__cause_t fresh = {.vendor_code = vendor_code}; /* the arguments may point into the old cause */
-    weir__text_append_list(fresh.text, sizeof fresh.text, format, arguments);
-    cause = fresh;
-}
-
-void weir__cause_set(int vendor_code, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    weir__cause_set_list(vendor_code, format, arguments);
-    va_end(arguments);
-}
-
-void weir__cause_prefix(const char *format, ...) {
-    char prefix[256] = "";
-    va_list arguments;
-    va_start(arguments, format);
-    weir__text_append_list(prefix, sizeof prefix, format, arguments);
-    va_end(arguments);
-    weir__cause_set(cause.vendor_code, "%s: %s", prefix, cause.text);
-}
-
-void weir__cause_append(const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    weir__text_append_list(cause.text, sizeof cause.text, format, arguments);
-    va_end(arguments);
-}
-
-void weir__error_publish(const char *call) {
-    weir__cause_prefix("%s", call);
-    weir__text_escape(last_error.text, sizeof last_error.text, cause.text);
-    last_error.vendor_code = cause.vendor_code;
-}
-
-void weir__error_clear(void) {
-    last_error.text[0] = '\0';
-    last_error.vendor_code = 0;
+void weir_set_last_error(const char *message, int vendor_code) {
+    weir__cause_t fresh; /* the message may point into the old one */
+    weir__text_escape(fresh.text, sizeof fresh.text, message != NULL ? message : "");
+    weir__text_copy(last_error.text, sizeof last_error.text, fresh.text);
+    last_error.vendor_code = vendor_code;
 }
 
 const char *weir_last_error(void) {

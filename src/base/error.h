@@ -28,7 +28,6 @@ void weir__cause_append(const char *format, ...) WEIR_PRINTF(1);
 #define WEIR__NO_MEMORY(what) WEIR__FAIL(WEIR_ERROR_OUT_OF_MEMORY, "no host memory for %s", what)
 
 void weir__error_publish(const char *call);
-void weir__error_clear(void);
 
 static inline bool weir__is_error(weir_status_t status) {
     return status != WEIR_OK && status != WEIR_NOT_READY;
@@ -37,6 +36,9 @@ static inline bool weir__is_error(weir_status_t status) {
 static inline bool weir__is_fault(weir_status_t status) {
     return status >= WEIR_ERROR_STREAM_FAULT && status <= WEIR_ERROR_ABORTED;
 }
+
+/* Takes the cause from a public call that was made on the caller's behalf, without that call's name. */
+weir_status_t weir__passed_on(weir_status_t status);
 
 /* Ends a public call. */
 static inline weir_status_t weir__finish(const char *call, weir_status_t status) {

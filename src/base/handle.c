@@ -193,7 +193,7 @@ void weir__table_visit(weir__table_t *table, const void *owner, void (*visit)(vo
         uint64_t state = atomic_load(&weir__slot_at(table, index)->state);
         weir__slot_t *slot = weir__handle_pin(table, compose_id(table, state, index));
         if (slot == NULL) continue;
-        if (slot->owner == owner) visit(slot, arg);
+        if (owner == WEIR__ANY_OWNER || slot->owner == owner) visit(slot, arg);
         weir__slot_unpin(slot);
     }
 }

@@ -16,6 +16,8 @@ typedef enum {
     WEIR__HANDLE_EVENT,
     WEIR__HANDLE_CONVERTER,
     WEIR__HANDLE_NOTIFIER, /* close ends the kinds up to here, in this order */
+    WEIR__HANDLE_TRACE,
+    WEIR__HANDLE_MONITOR,
     WEIR__HANDLE_UV,
     WEIR__HANDLE_SIM_GATE,
     WEIR__HANDLE_SIM_STREAM,
@@ -93,6 +95,8 @@ bool weir__handle_was_issued(weir__table_t *table, uint64_t id);
 
 /* NULL until it has had an object. */
 weir__table_t *weir__table_of(weir__handle_kind_t kind);
+
+#define WEIR__ANY_OWNER NULL
 
 /* Calls `visit` on each live object of that owner, pinned. */
 void weir__table_visit(weir__table_t *table, const void *owner, void (*visit)(void *object, void *arg), void *arg);

@@ -36,8 +36,8 @@ static void call_back(weir__log_t *log, weir_log_level_t level, const char *line
     weir__door_leave(&log->callers);
 }
 
-void weir__log_list(weir__log_t *log, weir_log_level_t level, const char *format, va_list arguments) {
-    if ((unsigned)level > WEIR_LOG_DEBUG || (log->fn == NULL && (int)level >= log->printed_levels)) return;
+WEIR__VPRINTF(3)
+static void write_line(weir__log_t *log, weir_log_level_t level, const char *format, va_list arguments) {
     char message[WEIR__MESSAGE_SIZE] = "";
     char line[WEIR__MESSAGE_SIZE];
     weir__text_append_list(message, sizeof message, format, arguments);
@@ -47,6 +47,18 @@ void weir__log_list(weir__log_t *log, weir_log_level_t level, const char *format
     } else {
         (void)fprintf(stderr, "weir: %s: %s\n", level_names[level], line);
     }
+}
+
+void weir__log_list(weir__log_t *log, weir_log_level_t level, const char *format, va_list arguments) {
+    if ((unsigned)level > WEIR_LOG_DEBUG || (log->fn == NULL && (int)level >= log->printed_levels)) return;
+    write_line(log, level, format, arguments);
+}
+
+void weir__log_always(weir__log_t *log, weir_log_level_t level, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    write_line(log, level, format, arguments);
+    va_end(arguments);
 }
 
 void weir__log(weir__log_t *log, weir_log_level_t level, const char *format, ...) {

@@ -76,6 +76,28 @@ void weir__text_escape(char *buffer, size_t size, const char *text) {
     buffer[used] = '\0';
 }
 
+void weir__text_quote(char *buffer, size_t size, const char *text) {
+    enum { ROOM = 8 }; /* for the longest form of a character, a quote and the terminator */
+    size_t used = 0;
+    buffer[used++] = '"';
+    for (size_t length = 0; *text != '\0' && used + ROOM <= size; text += length) {
+        unsigned char byte = (unsigned char)*text;
+        if ((length = printable_length(text)) > 0) {
+            if (byte == '"' || byte == '\\') buffer[used++] = '\\';
+            memcpy(buffer + used, text, length);
+            used += length;
+        } else if (byte == 0xC2 && is_continuation(text[1])) {
+            used += (size_t)snprintf(buffer + used, ROOM, "\\u%04x", (unsigned char)text[1]);
+            length = 2;
+        } else {
+            used += (size_t)snprintf(buffer + used, ROOM, byte < 0x80 ? "\\u%04x" : "\\\\x%02x", byte);
+            length = 1;
+        }
+    }
+    buffer[used++] = '"';
+    buffer[used] = '\0';
+}
+
 char *weir__text_next_field(char **rest, char separator) {
     static const char spaces[] = " \t\r\n";
     char *field = *rest;

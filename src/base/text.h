@@ -15,6 +15,9 @@ void weir__text_append_list(char *buffer, size_t size, const char *format, va_li
 /* Copies text as one line that is safe on a terminal: control characters and broken UTF-8 become \xNN. */
 void weir__text_escape(char *buffer, size_t size, const char *text);
 
+/* Writes text as a JSON string, with its quotes. A byte that is not UTF-8 becomes the characters \xNN. */
+void weir__text_quote(char *buffer, size_t size, const char *text);
+
 /* Cuts the next field off `*rest` in place and trims its spaces. Returns NULL when there is none left. */
 char *weir__text_next_field(char **rest, char separator);
 

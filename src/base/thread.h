@@ -9,6 +9,12 @@
 /* Starts a thread that has a name (at most 15 bytes) and takes no signal. EXHAUSTED if it cannot. */
 weir_status_t weir__thread_start(uv_thread_t *out, const char *name, void (*run)(void *arg), void *arg);
 
+/* The same for one that nobody joins. */
+weir_status_t weir__thread_start_detached(const char *name, void (*run)(void *arg), void *arg);
+
+/* The kernel's id for this thread, as debuggers show it. */
+int32_t weir__thread_id(void);
+
 /* How many host functions, `dropped` callbacks and log callbacks this thread is inside. */
 extern _Thread_local unsigned weir__callback_depth;
 

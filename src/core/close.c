@@ -1,12 +1,11 @@
 #include "core/close.h"
 
-#include <pthread.h>
-
 #include "base/thread.h"
 #include "core/fault.h"
 #include "core/memory.h"
 #include "core/native_event.h"
 #include "core/notifier.h"
+#include "core/observer.h"
 #include "core/progress.h"
 #include "core/queue.h"
 #include "core/rebuild.h"
@@ -82,6 +81,7 @@ static void set_phase_and_wake(weir__runtime_t *runtime, weir__phase_t phase) {
 }
 
 void weir__end_handles(weir__runtime_t *runtime) {
+    if (runtime->observer != NULL) weir__tell(runtime, &(weir__news_t){.kind = WEIR__NEWS_CLOSING});
     set_phase_and_wake(runtime, WEIR__RUNTIME_CLOSED);
     for (weir__handle_kind_t kind = WEIR__HANDLE_RUNTIME; kind < WEIR__HANDLE_NOTIFIER; kind++) {
         if (weir__table_of(kind) != NULL) weir__table_visit(weir__table_of(kind), runtime, retire, NULL);
@@ -179,11 +179,8 @@ static void reap(void *arg) {
 
 static void leave_to_reaper(weir__runtime_t *runtime) {
     weir__log(&runtime->log, WEIR_LOG_WARNING, "close frees the rest when this has ended: %s", weir__cause()->text);
-    uv_thread_t reaper;
     weir__runtime_retain(runtime);
-    if (weir__thread_start(&reaper, "weir-reaper", reap, runtime) == WEIR_OK) {
-        (void)pthread_detach(reaper);
-    } else {
+    if (weir__thread_start_detached("weir-reaper", reap, runtime) != WEIR_OK) {
         abandon(runtime);
         weir__runtime_release(runtime);
     }

@@ -138,15 +138,15 @@ static weir_status_t copy_queued(weir__stream_t *stream, const weir__copy_t *cop
 typedef struct {
     const weir__copy_t *copy;
     bool pageable;
-} blocking_copy_t;
+} checked_copy_t;
 
 static weir_status_t copy_inline(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
-    const blocking_copy_t *blocking = arg;
-    const weir__copy_t *copy = blocking->copy;
+    const checked_copy_t *checked = arg;
+    const weir__copy_t *copy = checked->copy;
     weir__step_name(entry->step, copy->name);
     void *buffer = copy->filter != NULL ? malloc(size_on_device(copy)) : NULL;
     if (copy->filter != NULL && buffer == NULL) return WEIR__NO_MEMORY("the conversion");
-    weir_backend_copy_t part = vendor_part(copy, buffer, blocking->pageable || buffer != NULL);
+    weir_backend_copy_t part = vendor_part(copy, buffer, checked->pageable || buffer != NULL);
     weir_status_t status = buffer != NULL && is_upload(copy) ? relay_now(copy, buffer) : WEIR_OK;
     if (status == WEIR_OK) status = bound->backend->copy(bound->self, bound->index, &part);
     if (status == WEIR_OK && buffer != NULL && !is_upload(copy)) status = relay_now(copy, buffer);
@@ -168,15 +168,26 @@ weir_status_t weir__copy_check(weir__stream_t *stream, const weir__copy_t *copy,
     return (dst > src ? dst - src : src - dst) < copy->dst_size ? WEIR__INVALID("`dst` and `src` overlap") : WEIR_OK;
 }
 
+static weir_status_t copy_by_best_route(weir__stream_t *stream, const void *arg) {
+    const checked_copy_t *checked = arg;
+    weir_status_t status = WEIR_ERROR_UNSUPPORTED;
+    if (weir__can(stream->device, WEIR_CAP_ASYNC_COPY)) status = copy_queued(stream, checked->copy, checked->pageable);
+    return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, copy_inline, (void *)checked) : status;
+}
+
 weir_status_t weir__copy(weir__stream_t *stream, const weir__copy_t *copy) {
-    bool pageable = false;
-    weir_status_t status = weir__copy_check(stream, copy, &pageable);
+    checked_copy_t checked = {copy, false};
+    weir_status_t status = weir__copy_check(stream, copy, &checked.pageable);
     if (status != WEIR_OK) return status;
-    status =
-        weir__can(stream->device, WEIR_CAP_ASYNC_COPY) ? copy_queued(stream, copy, pageable) : WEIR_ERROR_UNSUPPORTED;
-    return status == WEIR_ERROR_UNSUPPORTED
-               ? weir__run_in_order(stream, copy_inline, &(blocking_copy_t){copy, pageable})
-               : status;
+    if (!weir__is_observed(stream->device->runtime)) return copy_by_best_route(stream, &checked);
+
+    static const char *const directions[] = {"copy to device", "copy to host", "copy on device"};
+    uint64_t reader = is_upload(copy) && checked.pageable ? WEIR__ACCESS_BY_CALLER : 0;
+    const weir_access_t accesses[] = {{copy->src, copy->src_size, WEIR_ACCESS_READ | reader},
+                                      {copy->dst, copy->dst_size, WEIR_ACCESS_WRITE}};
+    const char *name = strcmp(copy->name, "copy") == 0 ? directions[copy->direction] : copy->name;
+    return weir__route_observed(stream, &(weir_work_t){sizeof(weir_work_t), name, accesses, 2, NULL},
+                                copy_by_best_route, &checked);
 }
 
 weir_status_t weir_stream_copy(weir_stream_t stream, void *dst, const void *src, size_t size, weir_copy_t direction) {

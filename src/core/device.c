@@ -1,10 +1,13 @@
 /* What users can learn about devices, and the wait for a whole one. */
+#include <weir/observe.h>
+
 #include "base/arguments.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "core/driver.h"
 #include "core/fault.h"
 #include "core/memory.h"
+#include "core/observer.h"
 #include "core/pool.h"
 #include "core/progress.h"
 #include "core/queue.h"
@@ -115,8 +118,34 @@ weir_status_t weir_device_synchronize(weir_device_t device, uint64_t timeout) {
     weir__runtime_t *runtime = pinned->handle.runtime;
     weir_status_t status = weir__driver_enter(runtime);
     if (status != WEIR_OK) return WEIR__FINISH_DEVICE(pinned, status);
+    weir__question_t question = weir__question_begin(runtime);
     status = synchronize(pinned->device, weir__wait_deadline(runtime, timeout));
+    status = weir__question_end(runtime, question, "device synchronize", NULL, status);
     weir__driver_leave(runtime);
     weir__unpin(pinned);
     return WEIR__FINISH(status);
+}
+
+static bool is_behind(weir__queue_t *queue) {
+    weir__lock(&queue->stream->monitor);
+    bool behind = queue->head != NULL && weir__queue_health(queue) == WEIR_OK;
+    weir__unlock(&queue->stream->monitor);
+    return behind;
+}
+
+static void refresh(weir__stream_t *stream) {
+    weir__queue_t *queue = weir__queue_of(stream);
+    if (is_behind(queue)) weir__queue_refresh(queue);
+    /* Not a mark now, which could block in a driver whose queue is full and hold up the stream's owner. */
+    if (is_behind(queue) && !weir__is_imported(stream)) weir__queue_release(weir__stream_end(stream, true).queue);
+    weir__queue_release(queue);
+}
+
+weir_status_t weir_device_refresh(weir_device_t device) {
+    WEIR__PIN_DEVICE(pinned, device);
+    weir_status_t status = weir__check_outside_callback();
+    WEIR__EACH_STREAM (stream, pinned->device) {
+        if (status == WEIR_OK) refresh(stream);
+    }
+    return WEIR__FINISH_DEVICE(pinned, status);
 }

@@ -35,27 +35,45 @@ weir_status_t weir__step_record(const weir__binding_t *bound, const weir__entry_
     return status;
 }
 
+/* `arg`, if there is one, asks for timing and gets the event, retained. */
 static weir_status_t record_hidden(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
-    (void)arg;
+    weir__native_event_t **out_clock = arg;
     weir__native_event_t *event = entry->step->event;
-    weir_status_t status = event != NULL ? WEIR_OK : weir__native_event_take(entry->queue->stream, false, &event);
+    weir_status_t status =
+        event != NULL ? WEIR_OK : weir__native_event_take(entry->queue->stream, out_clock != NULL, &event);
     if (status != WEIR_OK) return status;
     event->hidden = true;
     atomic_fetch_add(&bound->device->hidden_events, 1);
-    return weir__step_record(bound, entry, event);
+    status = weir__step_record(bound, entry, event);
+    if (status == WEIR_OK && out_clock != NULL) weir__native_event_retain(*out_clock = event);
+    return status;
+}
+
+static bool enter_to_mark(weir__stream_t *stream, unsigned flags, weir__entry_t *out) {
+    weir__device_t *device = stream->device;
+    if ((device->description.quirks & WEIR_BACKEND_EVENTS_SPREAD_FAULTS) != 0) return false;
+    if (atomic_load(&device->hidden_events) >= device->description.max_events / HIDDEN_SHARE) return false;
+    return weir__enter(stream, WEIR__ENTER_TURN | flags, out) == WEIR_OK;
 }
 
 static void mark_with(weir__stream_t *stream, unsigned flags) {
-    weir__device_t *device = stream->device;
-    if ((device->description.quirks & WEIR_BACKEND_EVENTS_SPREAD_FAULTS) != 0) return;
-    if (atomic_load(&device->hidden_events) >= device->description.max_events / HIDDEN_SHARE) return;
     weir__entry_t entry;
-    if (weir__enter(stream, WEIR__ENTER_TURN | WEIR__ENTER_EVENT | flags, &entry) != WEIR_OK) return;
+    if (!enter_to_mark(stream, WEIR__ENTER_EVENT | flags, &entry)) return;
     (void)weir__leave(&entry, run_entered(stream, &entry, record_hidden, NULL));
 }
 
 void weir__mark(weir__stream_t *stream) {
     mark_with(stream, WEIR__ENTER_NO_WAIT);
+}
+
+weir__point_t weir__mark_timed(weir__stream_t *stream, weir__native_event_t **out_clock) {
+    weir__entry_t entry;
+    if (!weir__can(stream->device, WEIR_CAP_TIMING) || !enter_to_mark(stream, 0, &entry)) return (weir__point_t){0};
+    weir__point_t point = {0};
+    weir_status_t status = run_entered(stream, &entry, record_hidden, out_clock);
+    if (status == WEIR_OK) point = (weir__point_t){weir__queue_retain(entry.queue), entry.step->position, entry.step};
+    (void)weir__leave(&entry, status);
+    return point;
 }
 
 void weir__mark_unwitnessed(weir__stream_t *stream, bool work_only) {
@@ -126,6 +144,15 @@ weir_status_t weir__run_in_order(weir__stream_t *stream, weir__enqueue_fn fn, vo
     weir_status_t status = weir__enqueue_nothing(stream);
     if (status == WEIR_OK) status = weir__stream_wait(stream, WEIR_FOREVER);
     return status == WEIR_OK ? weir__enqueue(stream, WEIR__ENTER_INLINE, fn, arg) : status;
+}
+
+weir_status_t weir__route_observed(weir__stream_t *stream, const weir_work_t *work, weir__route_fn route,
+                                   const void *arg) {
+    weir__news_t news = {WEIR__NEWS_SUBMITTED, .stream = stream,           .name = work->name,
+                         .began = uv_hrtime(), .accesses = work->accesses, .access_count = work->access_count};
+    weir_status_t status = route(stream, arg);
+    if (status == WEIR_OK) weir__tell(stream->device->runtime, &news);
+    return status;
 }
 
 weir__point_t weir__stream_bookmark(weir__stream_t *stream) {

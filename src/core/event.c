@@ -5,10 +5,9 @@
 #include "core/driver.h"
 #include "core/fault.h"
 #include "core/lease.h"
-#include "core/native_event.h"
+#include "core/observer.h"
 #include "core/progress.h"
 #include "core/queue.h"
-#include "core/strike.h"
 
 typedef struct {
     weir__handle_t handle;
@@ -140,36 +139,23 @@ weir_status_t weir_event_synchronize(weir_event_t event, uint64_t timeout) {
     PIN_EVENT(pinned, event);
     weir__recording_t recording = recording_of(pinned);
     uint64_t deadline = weir__wait_deadline(pinned->handle.runtime, timeout);
+    weir__question_t question = weir__question_begin(pinned->handle.runtime);
     weir_status_t status = blame_point(recording.point, weir__point_wait(recording.point, deadline, NULL));
+    weir__stream_t *stream = recording.point.queue != NULL ? recording.point.queue->stream : NULL;
+    status = weir__question_end(pinned->handle.runtime, question, "event synchronize", stream, status);
     weir__recording_release(recording);
     weir__unpin(pinned);
     return WEIR__FINISH(status);
 }
 
-static weir_status_t ask_elapsed(weir__device_t *device, const weir__recording_t recordings[2], int64_t *out_ns) {
-    weir_status_t status = weir__driver_enter(device->runtime);
-    if (status != WEIR_OK) return status;
-    weir__binding_t bound;
-    int64_t elapsed = 0;
-    if ((status = weir__bind(device, &bound)) == WEIR_OK) {
-        status = bound.backend->event_elapsed(bound.self, bound.index, recordings[0].clock->handle,
-                                              recordings[1].clock->handle, &elapsed);
-        weir__unbind(&bound);
-    }
-    if (status == WEIR_OK) *out_ns = elapsed;
-    status = weir__device_checked(device, status);
-    weir__driver_leave(device->runtime);
-    return status;
-}
-
-static weir_status_t measure(weir__device_t *device, const weir__recording_t recordings[2], int64_t *out_ns) {
+static weir_status_t measure(const weir__recording_t recordings[2], int64_t *out_ns) {
     if (recordings[0].point.queue == NULL) return WEIR__INVALID("the start event has not been recorded");
     if (recordings[1].point.queue == NULL) return WEIR__INVALID("the end event has not been recorded");
     weir_status_t start = weir__point_query(recordings[0].point);
     if (weir__is_error(start)) return start;
     weir_status_t end = weir__point_query(recordings[1].point);
     if (end != WEIR_OK) return end;
-    return start == WEIR_OK ? ask_elapsed(device, recordings, out_ns) : start;
+    return start == WEIR_OK ? weir__clocks_elapsed(recordings[0].clock, recordings[1].clock, out_ns) : start;
 }
 
 static weir_status_t elapsed(event_t *start, event_t *end, int64_t *out_ns) {
@@ -179,7 +165,7 @@ static weir_status_t elapsed(event_t *start, event_t *end, int64_t *out_ns) {
     }
     if (!start->timing || !end->timing) return WEIR__INVALID("create both events with WEIR_EVENT_TIMING");
     weir__recording_t recordings[2] = {recording_of(start), recording_of(end)};
-    weir_status_t status = measure(start->device, recordings, out_ns);
+    weir_status_t status = measure(recordings, out_ns);
     weir__recording_release(recordings[0]);
     weir__recording_release(recordings[1]);
     return status;

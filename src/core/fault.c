@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "core/driver.h"
+#include "core/observer.h"
 #include "core/queue.h"
 
 #define AFTERMATH_PATIENCE WEIR_MS(100)
@@ -86,7 +87,11 @@ void weir__queue_latch(weir__queue_t *queue, const weir__fault_t *fault, bool ow
     weir__lock(&stream->monitor);
     bool first = !atomic_load(&queue->retired) && weir__queue_latch_locked(queue, fault);
     if (first && own) queue->lost = true;
+    bool matters = own || queue->made;
     weir__unlock(&stream->monitor);
+    if (first && matters) {
+        WEIR__TELL(stream->device->runtime, WEIR__NEWS_FAULTED, fault->status, .stream = stream, .name = fault->text);
+    }
     if (!first || !own) return;
 
     char name[WEIR__NAME_SIZE];

@@ -60,7 +60,8 @@ static weir_status_t fill_by_copies(weir__stream_t *stream, const fill_t *fill) 
     return weir__after_partial_enqueue(status);
 }
 
-static weir_status_t fill_by_best_route(weir__stream_t *stream, fill_t *fill) {
+static weir_status_t fill_by_best_route(weir__stream_t *stream, const void *arg) {
+    fill_t *fill = (fill_t *)arg;
     weir_status_t status = WEIR_ERROR_UNSUPPORTED;
     if (weir__can(stream->device, WEIR_CAP_ASYNC_COPY)) {
         status = stream->device->runtime->backend.stream_fill != NULL
@@ -70,10 +71,19 @@ static weir_status_t fill_by_best_route(weir__stream_t *stream, fill_t *fill) {
     return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, fill_inline, fill) : status;
 }
 
+static weir_status_t fill_observed(weir__stream_t *stream, const fill_t *fill) {
+    weir_access_t access = {fill->dst, fill->size, WEIR_ACCESS_WRITE};
+    return weir__route_observed(stream, &(weir_work_t){sizeof(weir_work_t), "fill", &access, 1, NULL},
+                                fill_by_best_route, fill);
+}
+
 weir_status_t weir_stream_fill(weir_stream_t stream, void *dst, uint8_t value, size_t size) {
     WEIR__PIN_STREAM(lease, stream);
     if (size == 0) return WEIR__FINISH_STREAM(lease, weir__enqueue_nothing(lease->stream));
     weir_status_t status = weir__range_check(lease->stream->device, "dst", dst, size, false, &(bool){false});
-    if (status == WEIR_OK) status = fill_by_best_route(lease->stream, &(fill_t){dst, value, size});
+    fill_t fill = {dst, value, size};
+    bool observed = weir__is_observed(lease->handle.runtime);
+    if (status == WEIR_OK)
+        status = observed ? fill_observed(lease->stream, &fill) : fill_by_best_route(lease->stream, &fill);
     return WEIR__FINISH_STREAM(lease, status);
 }

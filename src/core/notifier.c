@@ -5,7 +5,9 @@
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+#include <weir/observe.h>
 
+#include "base/descriptors.h"
 #include "base/error.h"
 #include "core/enqueue.h"
 #include "core/event.h"
@@ -300,7 +302,7 @@ static void deliver_next(weir__notifier_t *notifier) {
     announce(notifier, false);
     weir__unlock(&notifier->monitor);
 
-    weir__error_clear();
+    weir_set_last_error(NULL, 0);
     weir_status_t status = weir__finish("notification", status_of(&notification, ended));
     weir__queue_release(notification.point.queue);
     free(notification.why);
@@ -340,7 +342,8 @@ static weir_status_t create(weir__runtime_t *runtime, weir_notifier_t *out) {
     if (notifier == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
     memset(&notifier->descriptor, 0, sizeof *notifier - offsetof(weir__notifier_t, descriptor));
     weir_status_t status = weir__monitor_init(&notifier->monitor);
-    if (status == WEIR_OK && (notifier->descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0) {
+    if (status == WEIR_OK &&
+        (notifier->descriptor = weir__descriptor_raise(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK))) < 0) {
         status = WEIR__FAIL(WEIR_ERROR_EXHAUSTED, "cannot make a descriptor: %s", uv_strerror(-errno));
         weir__monitor_destroy(&notifier->monitor);
     }

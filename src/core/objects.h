@@ -27,6 +27,8 @@ typedef struct weir__step weir__step_t;
 typedef struct weir__native_event weir__native_event_t;
 typedef struct weir__staging weir__staging_t;
 
+struct weir__news;
+
 enum { WEIR__NAME_SIZE = 64, WEIR__PRIORITIES = 2 };
 
 /* A failure, kept for whoever asks later. */
@@ -145,6 +147,7 @@ typedef enum { WEIR__SLOT_HELD, WEIR__SLOT_DRAINING, WEIR__SLOT_IDLE, WEIR__SLOT
 struct weir__stream {
     weir__device_t *device;
     weir_stream_kind_t kind;
+    uint32_t number;                /* among the runtime's streams, from 0 */
     _Atomic(weir__stream_t *) next; /* the device's list only grows; this releases the new stream to its readers */
     _Atomic uint64_t handle;        /* the latest; only a value */
     _Atomic bool mark_wanted;       /* a hint, written under the lock, that `wanted` is still open; relaxed */
@@ -161,6 +164,7 @@ struct weir__stream {
     const weir_backend_options_t *options; /* for its next native stream; owned by the runtime */
     char name[WEIR__NAME_SIZE];
     weir_priority_t priority;
+    int32_t holder;  /* the thread that acquired or imported it */
     bool held;       /* some handle of it is live */
     bool leased;     /* and has not been released; this may lag while a call still uses the handle */
     bool inherited;  /* its lease began with an earlier one's work pending */
@@ -243,8 +247,12 @@ struct weir__runtime {
     uint64_t handle;
     int device_count;
     weir__device_t *devices;
+    void (*observer)(weir__runtime_t *runtime, const struct weir__news *news);
+    struct weir__observers *observers;
 
-    _Atomic weir__phase_t phase; /* after raising it, wake every device and stream */
+    _Atomic int observer_count;    /* of those that listen now; releases nothing */
+    _Atomic uint32_t stream_count; /* only a counter */
+    _Atomic weir__phase_t phase;   /* after raising it, wake every device and stream */
     weir__log_t log;
     weir__helpers_t helpers;
     weir__runtime_t *next_abandoned;

@@ -1,6 +1,7 @@
 /* The start of a runtime: its configuration, the services that it gives the backend, and its devices. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <weir/observe.h>
 
 #include "base/arguments.h"
 #include "base/library.h"
@@ -9,6 +10,7 @@
 #include "base/thread.h"
 #include "core/close.h"
 #include "core/lease.h"
+#include "core/observer.h"
 #include "core/selection.h"
 
 enum { DEFAULT_STREAMS = 32, MOST_STREAMS = 65536, MOST_DEVICES = 4096 };
@@ -123,6 +125,7 @@ static weir_status_t start(weir__runtime_t *runtime, const weir_config_t *config
     weir__text_append(runtime->driver_version, sizeof runtime->driver_version, "%.*s", (int)sizeof instance.version,
                       instance.version);
     status = add_devices(runtime, instance.device_count);
+    if (status == WEIR_OK) status = weir__observers_start(runtime);
     if (status == WEIR_OK) status = publish_runtime(runtime);
     if (status != WEIR_OK) {
         weir__end_handles(runtime);
@@ -168,4 +171,13 @@ weir_status_t weir_runtime_driver_version(weir_runtime_t runtime, const char **o
     *out_version = pinned->runtime->driver_version;
     weir__unpin(pinned);
     return WEIR_OK;
+}
+
+weir_status_t weir_log(weir_runtime_t runtime, weir_log_level_t level, const char *message) {
+    WEIR__REQUIRE(message);
+    WEIR__PIN_RUNTIME(pinned, runtime);
+    bool known = (unsigned)level <= WEIR_LOG_DEBUG;
+    if (known) weir__log(&pinned->runtime->log, level, "%s", message);
+    weir__unpin(pinned);
+    return WEIR__FINISH(known ? WEIR_OK : WEIR__INVALID("unknown level %d", (int)level));
 }

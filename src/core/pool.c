@@ -8,6 +8,7 @@
 #include "core/entry.h"
 #include "core/fault.h"
 #include "core/lease.h"
+#include "core/observer.h"
 #include "core/pool_flags.h"
 #include "core/progress.h"
 #include "core/queue.h"
@@ -266,5 +267,6 @@ weir_status_t weir_stream_acquire(weir_device_t device, const weir_acquire_optio
     weir__stream_t *stream = NULL;
     if (status == WEIR_OK) status = take(pinned->device, &request, timeout, &stream);
     if (status != WEIR_OK) return WEIR__FINISH_DEVICE(pinned, status);
+    WEIR__TELL(pinned->handle.runtime, WEIR__NEWS_LEASED, .stream = stream, .name = request.options.name);
     return WEIR__FINISH(weir__lease_create_under(pinned, stream, out));
 }

@@ -1,6 +1,8 @@
 #include "core/pool_flags.h"
 
 #include "base/text.h"
+#include "base/thread.h"
+#include "core/observer.h"
 #include "core/queue.h"
 #include "core/stream.h"
 
@@ -10,6 +12,7 @@ static void set_state(weir__stream_t *stream, weir__slot_state_t state) {
     pool->counts[stream->slot_state]--;
     pool->counts[state]++;
     stream->slot_state = state;
+    WEIR__TELL(stream->device->runtime, WEIR__NEWS_POOL_CHANGED, .device = stream->device);
     weir__list_remove(&stream->link);
     if (state == WEIR__SLOT_HELD) return;
 
@@ -41,6 +44,7 @@ void weir__pool_refile_locked(weir__stream_t *stream) {
 static void hold(weir__stream_t *stream) {
     stream->inherited = stream->slot_state == WEIR__SLOT_DRAINING;
     stream->held = stream->leased = true;
+    stream->holder = weir__thread_id();
     set_state(stream, WEIR__SLOT_HELD);
 }
 
@@ -87,11 +91,13 @@ weir_status_t weir__pool_take_empty_locked(weir__device_t *device, weir_priority
     if (*out == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
     pool->size++;
     pool->counts[WEIR__SLOT_HELD]++;
+    WEIR__TELL(device->runtime, WEIR__NEWS_POOL_CHANGED, .device = device);
     return WEIR_OK;
 }
 
 void weir__stream_let_go(weir__stream_t *stream) {
     weir__device_t *device = stream->device;
+    WEIR__TELL(device->runtime, WEIR__NEWS_LET_GO, .stream = stream);
     weir__lock(&device->monitor);
     weir__lock(&stream->monitor);
     stream->held = stream->leased = false;

@@ -3,7 +3,7 @@
 #include "base/thread.h"
 #include "core/driver.h"
 #include "core/fault.h"
-#include "core/observe.h"
+#include "core/inquiry.h"
 #include "core/probe.h"
 #include "core/queue.h"
 
@@ -40,7 +40,7 @@ static weir_status_t ask(weir__point_t point) {
     if (needs_the_vendor(point) && !queue->sealed) {
         const weir__step_t *mark = mark_for(point);
         if (mark != NULL || weir__queue_is_reachable_locked(queue)) {
-            return weir__observe_and_unlock(queue, mark, point.position, 0);
+            return weir__inquire_and_unlock(queue, mark, point.position, 0);
         }
         orphaned = weir__is_imported(queue->stream) && queue->submitters == 0;
     }
@@ -114,7 +114,7 @@ static weir_status_t sleep_on(weir__point_t point, uint64_t elapsed, uint64_t re
     if (needs_the_vendor(point) && !queue->sealed && queue->enqueuing == NULL) {
         const weir__step_t *mark = mark_for(point);
         if (weir__probe_is_possible(queue, mark, SLICE) && (mark != NULL || weir__queue_is_reachable_locked(queue))) {
-            return weir__observe_and_unlock(queue, mark, point.position, weir__min(remaining, SLICE));
+            return weir__inquire_and_unlock(queue, mark, point.position, weir__min(remaining, SLICE));
         }
     }
     if (weir__point_outcome(point) == WEIR_NOT_READY) {
@@ -158,7 +158,7 @@ weir_status_t weir__point_wait(weir__point_t point, uint64_t deadline, weir__que
 
 weir_status_t weir__point_query(weir__point_t point) {
     if (weir__point_outcome(point) != WEIR_NOT_READY) return weir__point_report(point);
-    uint64_t lag = weir__observe_lag(point.queue->stream->device->runtime);
+    uint64_t lag = weir__inquiry_lag(point.queue->stream->device->runtime);
     if (lag == 0) return weir__point_poll(point);
 
     /* A watcher that is already blocked in the vendor is the answer: the work is still running. */
@@ -171,7 +171,7 @@ weir_status_t weir__point_query(weir__point_t point) {
 }
 
 uint64_t weir__wait_deadline(const weir__runtime_t *runtime, uint64_t timeout) {
-    return weir__deadline(weir__max(timeout, weir__observe_lag(runtime)));
+    return weir__deadline(weir__max(timeout, weir__inquiry_lag(runtime)));
 }
 
 weir__point_t weir__stream_end(weir__stream_t *stream, bool wanted) {

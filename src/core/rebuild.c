@@ -4,8 +4,8 @@
 #include "base/text.h"
 #include "core/entry.h"
 #include "core/fault.h"
+#include "core/inquiry.h"
 #include "core/native_event.h"
-#include "core/observe.h"
 #include "core/probe.h"
 #include "core/progress.h"
 #include "core/queue.h"
@@ -103,7 +103,7 @@ static weir_status_t check_stop(weir__queue_t *queue) {
         bool by_mark = weir__is_imported(queue->stream) && !weir__queue_is_reachable_locked(queue);
         const weir__step_t *mark = by_mark ? weir__queue_find_mark_locked(queue, queue->last_mark) : NULL;
         if (mark != NULL || !by_mark) {
-            weir_status_t status = weir__observe_and_unlock(queue, mark, queue->last_work, 0);
+            weir_status_t status = weir__inquire_and_unlock(queue, mark, queue->last_work, 0);
             if (status != WEIR_OK) return status;
             weir__lock(monitor);
         }

@@ -6,6 +6,7 @@
 #include "core/enqueue.h"
 #include "core/fault.h"
 #include "core/native_event.h"
+#include "core/observer.h"
 #include "core/progress.h"
 #include "core/queue.h"
 #include "core/strike.h"
@@ -46,6 +47,7 @@ static weir_status_t enqueue_record(const weir__binding_t *bound, const weir__en
 
     weir__recording_t recording = {{entry->queue, entry->step->position, entry->step}, record->timing ? event : NULL};
     weir__recording_retain(recording);
+    WEIR__TELL(bound->device->runtime, WEIR__NEWS_RECORDED, .stream = entry->queue->stream, .point = recording.point);
     entry->step->unfinished = record->fn(recording, record->arg);
     return WEIR_OK;
 }
@@ -101,6 +103,23 @@ weir_status_t weir__record(weir__stream_t *stream, bool timing, weir__recorded_f
     }
 }
 
+weir_status_t weir__clocks_elapsed(const weir__native_event_t *start, const weir__native_event_t *end,
+                                   int64_t *out_ns) {
+    weir__device_t *device = start->home->device;
+    weir_status_t status = weir__driver_enter(device->runtime);
+    if (status != WEIR_OK) return status;
+    weir__binding_t bound;
+    int64_t elapsed = 0;
+    if ((status = weir__bind(device, &bound)) == WEIR_OK) {
+        status = bound.backend->event_elapsed(bound.self, bound.index, start->handle, end->handle, &elapsed);
+        weir__unbind(&bound);
+    }
+    if (status == WEIR_OK) *out_ns = elapsed;
+    status = weir__device_checked(device, status);
+    weir__driver_leave(device->runtime);
+    return status;
+}
+
 /* The native event of a recording, retained, or NULL if its outcome is known. */
 static weir__native_event_t *pending_event(weir__point_t source) {
     if (weir__point_outcome(source) != WEIR_NOT_READY) return NULL;
@@ -133,7 +152,7 @@ static weir_status_t wait_on_the_host(weir__stream_t *stream, weir__point_t sour
     return weir__is_fault(weir__point_outcome(source)) ? WEIR_OK : status;
 }
 
-weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__point_t source) {
+static weir_status_t wait_for(weir__stream_t *stream, weir__point_t source) {
     weir__device_t *device = stream->device;
     if (source.queue != NULL && source.queue->stream->device != device &&
         !weir__can(device, WEIR_CAP_CROSS_DEVICE_WAIT)) {
@@ -146,5 +165,14 @@ weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__point_t sou
     if (weir__can(device, WEIR_CAP_ABORT)) weir__mark_unwitnessed(stream, true);
     weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_wait, &source);
     if (status == WEIR_OK && weir__is_fault(weir__point_outcome(source))) weir__faults_spread(device->runtime);
+    return status;
+}
+
+weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__point_t source) {
+    weir__runtime_t *runtime = stream->device->runtime;
+    if (!weir__is_observed(runtime) || source.queue == NULL) return wait_for(stream, source);
+    weir__news_t news = {WEIR__NEWS_WAITED, .stream = stream, .began = uv_hrtime(), .point = source};
+    weir_status_t status = wait_for(stream, source);
+    if (status == WEIR_OK) weir__tell(runtime, &news);
     return status;
 }

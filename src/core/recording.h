@@ -19,6 +19,9 @@ weir_status_t weir__record(weir__stream_t *stream, bool timing, weir__recorded_f
 void weir__recording_retain(weir__recording_t recording);
 void weir__recording_release(weir__recording_t recording);
 
+/* The device's time between the clocks of two recordings that are done. */
+weir_status_t weir__clocks_elapsed(const weir__native_event_t *start, const weir__native_event_t *end, int64_t *out_ns);
+
 /* Holds the stream's later work until a recording's point is done. */
 weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__point_t source);
 

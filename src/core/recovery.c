@@ -10,6 +10,7 @@
 #include "core/lease.h"
 #include "core/memory.h"
 #include "core/native_event.h"
+#include "core/observer.h"
 #include "core/progress.h"
 #include "core/queue.h"
 #include "core/rebuild.h"
@@ -19,6 +20,7 @@
 
 typedef struct {
     weir_recover_options_t options;
+    uint64_t began;
     uint64_t deadline;
     bool keep_loss;
 } plan_t;
@@ -131,7 +133,7 @@ static weir_status_t check_options(weir__device_t *device, const char *text) {
 /* On success the caller must leave the driver. */
 static weir_status_t begin(weir__device_t *device, const weir_recover_options_t *options, uint64_t timeout,
                            plan_t *out) {
-    *out = (plan_t){.deadline = weir__wait_deadline(device->runtime, timeout)};
+    *out = (plan_t){.began = uv_hrtime(), .deadline = weir__wait_deadline(device->runtime, timeout)};
     weir_status_t status = weir__struct_read(&out->options, sizeof out->options, options,
                                              WEIR__SIZE_THROUGH(weir_recover_options_t, flags));
     if (status == WEIR_OK)
@@ -144,7 +146,15 @@ static weir_status_t begin(weir__device_t *device, const weir_recover_options_t 
     return status;
 }
 
-static void log_recovery(weir__device_t *device, const char *what, const plan_t *plan, weir_status_t status) {
+/* Without a stream, it was the whole device's. */
+static void announce(weir__device_t *device, weir__stream_t *stream, const plan_t *plan, weir_status_t status) {
+    char what[WEIR__NAME_SIZE + 16] = "";
+    weir_stream_info_t info;
+    if (stream != NULL) (void)weir__stream_describe(stream, &info);
+    if (stream != NULL) weir__text_append(what, sizeof what, "stream \"%s\"", info.name);
+    if (stream == NULL) weir__text_copy(what, sizeof what, "all streams");
+    WEIR__TELL(device->runtime, WEIR__NEWS_RECOVERED, status, device, stream, plan->options.reason, plan->began);
+
     const char *reason = plan->options.reason != NULL ? plan->options.reason : "no reason given";
     weir__log_t *log = &device->runtime->log;
     if (status == WEIR_OK) {
@@ -235,12 +245,7 @@ static weir_status_t recover_stream(weir__stream_t *stream, const plan_t *plan) 
     if (!weir__is_imported(stream) && atomic_load(&device->health) == WEIR_OK)
         status = weir__device_checked(device, status);
     if (status == WEIR_OK) status = weir__memory_collect(device);
-
-    weir_stream_info_t info;
-    char what[WEIR__NAME_SIZE + 16] = "";
-    (void)weir__stream_describe(stream, &info);
-    weir__text_append(what, sizeof what, "stream \"%s\"", info.name);
-    log_recovery(device, what, plan, status);
+    announce(device, stream, plan, status);
     return status;
 }
 
@@ -348,7 +353,7 @@ static weir_status_t recover_device(weir__device_t *device, plan_t *plan) {
     weir__device_wake(device);
     if (status == WEIR_OK) status = weir__memory_collect(device);
     if (status == WEIR_OK) status = weir__device_report(device);
-    log_recovery(device, "all streams", plan, status);
+    announce(device, NULL, plan, status);
     return status;
 }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "core/fault.h"
+#include "core/observer.h"
 #include "core/stream.h"
 
 weir__table_t weir__runtime_handles =
@@ -70,6 +71,7 @@ void weir__runtime_retain(weir__runtime_t *runtime) {
 
 void weir__runtime_release(weir__runtime_t *runtime) {
     if (atomic_fetch_sub(&runtime->references, 1) != 1) return;
+    if (runtime->observer != NULL) weir__tell(runtime, &(weir__news_t){.kind = WEIR__NEWS_GONE});
     WEIR__EACH_DEVICE (device, runtime) {
         free_device(device);
     }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "core/native_event.h"
 #include "core/queue.h"
 
@@ -28,6 +29,8 @@ weir__stream_t *weir__stream_add_locked(weir__device_t *device, weir_stream_kind
     }
     stream->device = device;
     stream->kind = kind;
+    stream->number = atomic_fetch_add(&device->runtime->stream_count, 1);
+    if (kind == WEIR_STREAM_POOLED) stream->holder = weir__thread_id();
     stream->priority = priority;
     stream->options = atomic_load(&device->options);
     stream->held = stream->leased = true;
@@ -55,6 +58,16 @@ void weir__stream_free(weir__stream_t *stream) {
     free(stream);
 }
 
+/* Work with nothing behind it that could tell of its end may well be done. */
+static bool has_unfinished_work_before(const weir__queue_t *queue, const weir__step_t *wait) {
+    bool calls_tell = (queue->native.flags & WEIR_BACKEND_STREAM_STOPS_AT_FAULT) != 0;
+    for (const weir__step_t *step = queue->head; step != wait; step = step->next) {
+        if (step == queue->enqueuing || step->position <= atomic_load(&queue->reached)) continue;
+        if (step->kind == WEIR__STEP_MARK || (step->kind == WEIR__STEP_CALL && calls_tell)) return true;
+    }
+    return false;
+}
+
 static void describe_backlog(weir__queue_t *queue, weir_stream_info_t *out) {
     for (const weir__step_t *step = queue->head; step != NULL; step = step->next) {
         if (step == queue->enqueuing || step->work_count == 0) continue;
@@ -62,7 +75,9 @@ static void describe_backlog(weir__queue_t *queue, weir_stream_info_t *out) {
         break;
     }
     const weir__step_t *wait = weir__queue_find_blocker_locked(queue, atomic_load(&queue->failed_from) - 1);
-    if (wait != NULL) out->waiting_on.id = atomic_load(&wait->source.queue->stream->handle);
+    if (wait == NULL) return;
+    out->waiting_on.id = atomic_load(&wait->source.queue->stream->handle);
+    if (has_unfinished_work_before(queue, wait)) out->flags |= WEIR_STREAM_OWN_WORK_FIRST;
 }
 
 bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
@@ -80,6 +95,8 @@ bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
         .priority = stream->priority,
         .health = weir__queue_health(queue),
         .vendor_code = queue->fault.vendor_code,
+        .holder = stream->held ? stream->holder : 0,
+        .flags = stream->held ? WEIR_STREAM_HELD : 0,
     };
     weir__text_copy(out->name, sizeof out->name, stream->name);
     describe_backlog(queue, out);

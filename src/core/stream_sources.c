@@ -88,6 +88,7 @@ static weir_status_t import(weir__device_t *device, void *native, weir_stream_t 
     if (stream != NULL) {
         weir__lock(&stream->monitor);
         stream->held = stream->leased = true;
+        stream->holder = weir__thread_id();
         stream->submitted = stream->completed = 0;
         stream->queue->native =
             (weir_backend_stream_t){sizeof(weir_backend_stream_t), native, NULL, WEIR_BACKEND_STREAM_IMPORTED};

@@ -3,6 +3,7 @@
 #include "base/thread.h"
 #include "core/fault.h"
 #include "core/lease.h"
+#include "core/observer.h"
 #include "core/progress.h"
 #include "core/queue.h"
 #include "core/stream.h"
@@ -10,7 +11,7 @@
 weir_status_t weir_stream_info(weir_stream_t stream, weir_stream_info_t *out) {
     WEIR__REQUIRE(out);
     WEIR__PIN_STREAM(lease, stream);
-    weir_status_t status = weir__struct_check(out, WEIR__SIZE_THROUGH(weir_stream_info_t, vendor_code));
+    weir_status_t status = weir__struct_check(out, WEIR__SIZE_THROUGH(weir_stream_info_t, flags));
     if (status == WEIR_OK) {
         weir_stream_info_t info;
         (void)weir__stream_describe(lease->stream, &info);
@@ -54,10 +55,12 @@ weir_status_t weir_stream_synchronize(weir_stream_t stream, uint64_t timeout) {
 
     /* Wait without the pin, which would keep a released stream out of the pool. */
     weir__runtime_t *runtime = lease->handle.runtime;
+    weir__question_t question = weir__question_begin(runtime);
     weir__point_t end = weir__stream_end(lease->stream, true);
     weir__runtime_retain(runtime);
     weir__unpin(lease);
     status = weir__blame_stream(end.queue->stream, weir__end_wait(end, weir__wait_deadline(runtime, timeout)));
+    status = weir__question_end(runtime, question, "stream synchronize", end.queue->stream, status);
     weir__queue_release(end.queue);
     weir__runtime_release(runtime);
     return WEIR__FINISH(status);

@@ -98,7 +98,8 @@ static weir_status_t launch_inline(const weir__binding_t *bound, const weir__ent
     return WEIR_OK;
 }
 
-static weir_status_t launch_by_best_route(weir__stream_t *stream, request_t *request) {
+static weir_status_t launch_by_best_route(weir__stream_t *stream, const void *arg) {
+    void *request = (void *)arg;
     weir_status_t status = WEIR_ERROR_UNSUPPORTED;
     if (weir__can(stream->device, WEIR_CAP_ASYNC_HOST_FN)) {
         status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_launch, request);
@@ -106,12 +107,21 @@ static weir_status_t launch_by_best_route(weir__stream_t *stream, request_t *req
     return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, launch_inline, request) : status;
 }
 
+static weir_status_t route(weir__stream_t *stream, weir__route_fn fn, const request_t *request,
+                           const char *usual_name) {
+    if (!weir__is_observed(stream->device->runtime)) return fn(stream, request);
+    weir_work_t work = *request->work;
+    if (work.name == NULL) work.name = usual_name;
+    return weir__route_observed(stream, &work, fn, request);
+}
+
 weir_status_t weir_stream_launch(weir_stream_t stream, weir_host_fn fn, void *arg, const weir_work_t *work) {
     WEIR__REQUIRE(fn);
     WEIR__PIN_STREAM(lease, stream);
     weir_work_t checked;
     weir_status_t status = read_work(work, &checked);
-    if (status == WEIR_OK) status = launch_by_best_route(lease->stream, &(request_t){&checked, fn, .arg = arg});
+    if (status == WEIR_OK)
+        status = route(lease->stream, launch_by_best_route, &(request_t){&checked, fn, .arg = arg}, "host function");
     return WEIR__FINISH_STREAM(lease, status);
 }
 
@@ -128,8 +138,12 @@ static weir_status_t run_submit(const weir__binding_t *bound, const weir__entry_
     return weir__is_error(status) ? status : WEIR_ERROR_BACKEND;
 }
 
+static weir_status_t submit(weir__stream_t *stream, const void *request) {
+    return weir__enqueue(stream, WEIR__ENTER_SHARED, run_submit, (void *)request);
+}
+
 weir_status_t weir__submit(weir__stream_t *stream, weir_submit_fn fn, void *arg, const weir_work_t *work) {
-    return weir__enqueue(stream, WEIR__ENTER_SHARED, run_submit, &(request_t){work, .submit_fn = fn, .arg = arg});
+    return route(stream, submit, &(request_t){work, .submit_fn = fn, .arg = arg}, "submit");
 }
 
 weir_status_t weir_stream_submit(weir_stream_t stream, weir_submit_fn fn, void *arg, const weir_work_t *work) {

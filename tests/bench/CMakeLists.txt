@@ -1,6 +1,4 @@
-include(${PROJECT_SOURCE_DIR}/src/package/weir-jansson.cmake)
-
-add_executable(bench layouts.c main.c measure.c operations.c raw_drivers.c raw_opencl.c report.c scale.c)
+add_executable(bench layouts.c main.c measure.c operations.c raw_drivers.c raw_opencl.c report.c scale.c tracing.c)
 target_include_directories(bench PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench PRIVATE weir::weir weir::libuv weir::jansson Threads::Threads ${CMAKE_DL_LIBS} m)
 set_target_properties(bench PROPERTIES OUTPUT_NAME weir-bench)

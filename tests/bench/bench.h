@@ -39,6 +39,8 @@ bool is_chosen(const char *name);
 /* Times the two in turn and adds a row with the median of the ratios. A `limit` of 0 is none. */
 void compare(const char *name, loop_fn weir, const char *peer_name, loop_fn peer, double limit);
 
+double median(double *values, size_t count); /* sorts them */
+
 /* The median time of one operation, in nanoseconds. */
 double time_alone(loop_fn loop);
 
@@ -58,10 +60,20 @@ typedef struct {
 /* Those that use one stream; a NULL name ends the list. */
 extern const operation_t single_stream_operations[];
 
+typedef struct {
+    const char *name;
+    loop_fn loop;
+    int calls; /* that a trace records, in each operation */
+} traced_t;
+
+extern const traced_t traced_operations[];
+
 void prepare_operations(void); /* after each open */
 int do_nothing(void *arg);
+int submit_nothing(void *native, void *arg);
 void compare_operations(void);
 void compare_layouts(void);
+void measure_tracing(void);
 void measure_scale(void);
 
 /* ---- The peer: a driver without Weir ---- */

@@ -90,6 +90,7 @@ int main(int argc, char **argv) {
     (void)json_object_set_new(report, "rows", bench.rows);
     compare_operations();
     compare_layouts();
+    measure_tracing();
     measure_scale();
     must(weir_runtime_close(bench.runtime, WEIR_FOREVER));
 

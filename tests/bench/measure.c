@@ -30,7 +30,7 @@ static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median(double *values, size_t count) {
+double median(double *values, size_t count) {
     qsort(values, count, sizeof *values, by_value);
     return values[count / 2];
 }

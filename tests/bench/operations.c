@@ -88,6 +88,18 @@ static void launch(size_t count) {
     }
 }
 
+int submit_nothing(void *native, void *arg) {
+    (void)native;
+    return do_nothing(arg);
+}
+
+static void submit(size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        must(weir_stream_submit(bench.streams[0], submit_nothing, NULL, NULL));
+        if (ends_batch(i, count)) synchronize(0);
+    }
+}
+
 static void launch_and_wait(size_t count) {
     for (size_t i = 0; i < count; i++) launch(1);
 }
@@ -140,6 +152,11 @@ const operation_t single_stream_operations[] = {
     {"empty host function", launch},
     {"launch + synchronize", launch_and_wait},
     {NULL, NULL},
+};
+
+const traced_t traced_operations[] = {
+    {"acquire + release", acquire, 2},  {"event record", make_events, 1}, {"empty submit", submit, 1},
+    {"empty host function", launch, 1}, {"cross-stream hop", hop, 3},     {NULL, NULL, 0},
 };
 
 /* ---- The peers ---- */

@@ -88,11 +88,6 @@ static void scale_events(void) {
     must(weir_sim_open(gate));
 }
 
-static int submit_nothing(void *native, void *arg) {
-    (void)native;
-    return do_nothing(arg);
-}
-
 typedef struct {
     weir_stream_t stream;
     size_t count;

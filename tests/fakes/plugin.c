@@ -2,6 +2,7 @@
  * its table is shorter than ours unless NEWER, and WITHOUT_COPY leaves a required slot out. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <weir/backend.h>
 
 #ifdef NEWER
@@ -75,7 +76,13 @@ static weir_status_t stream_destroy(void *self, int device, const weir_backend_s
     return WEIR_OK;
 }
 
+/* With tiny.hang_on, only once that pipe has been closed. */
 static weir_status_t stream_is_done(void *self, int device, const weir_backend_stream_t *stream) {
+    const weir_backend_host_t *host = self;
+    uint64_t pipe_end = 0;
+    char byte = 0;
+    (void)host->option_number(host->options, "tiny.hang_on", INT32_MAX, &pipe_end);
+    if (pipe_end != 0 && read((int)pipe_end, &byte, 1) != 0) return WEIR_ERROR_BACKEND;
     return WEIR_OK;
 }
 
@@ -111,7 +118,7 @@ static weir_status_t beyond_the_table(void *self, int device, const weir_backend
 }
 
 const weir_backend_t *weir_backend_entry(const weir_backend_host_t *host) {
-    static const char *const keys[] = {"devices", "library", NULL};
+    static const char *const keys[] = {"devices", "library", "hang_on", NULL};
     static const struct {
         weir_backend_t known;
         void *later[4];

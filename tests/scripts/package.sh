@@ -24,9 +24,11 @@ consume() {
     "$name/from_cxx"
 }
 
+cmake -S "$source_dir" -B bare -DBUILD_TESTING=OFF -DWEIR_MONITOR=OFF
+if grep -Ei '^[A-Z_]*(cmocka|jansson)' bare/CMakeCache.txt; then exit 1; fi
+
 for static in OFF ON; do
-    build "$source_dir" library -DBUILD_TESTING=OFF -DWEIR_EXAMPLES=OFF -DWEIR_PROGRAM=OFF -DWEIR_STATIC=$static -DCMAKE_INSTALL_LIBDIR=lib
-    if grep -Ei '^[A-Z_]*(cmocka|jansson)' library/CMakeCache.txt; then exit 1; fi
+    build "$source_dir" library -DBUILD_TESTING=OFF -DWEIR_EXAMPLES=OFF -DWEIR_STATIC=$static -DCMAKE_INSTALL_LIBDIR=lib
     cmake --install library --prefix "$scratch/elsewhere"
     mv elsewhere "static-$static"
     prefix=$scratch/static-$static
@@ -35,6 +37,10 @@ for static in OFF ON; do
     # shellcheck disable=SC2046 # the flags are meant to be split
     cc "$source_dir/examples/first_steps.c" $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs weir)
     LD_LIBRARY_PATH=$prefix/lib ./a.out | grep 'hello from the device'
+    # shellcheck disable=SC2046
+    cc "$source_dir/examples/training.c" $(PKG_CONFIG_PATH=$prefix/lib/pkgconfig pkg-config --cflags --libs weir-monitor)
+    LD_LIBRARY_PATH=$prefix/lib ./a.out "run-$static" 2
+    "$prefix/bin/weir" status "run-$static" | grep UNINITIALIZED
 done
 test -f static-ON/lib/libweir.a
 test ! -e static-ON/lib/libweir.so
@@ -45,11 +51,11 @@ readelf -d $library | grep NODELETE
 if readelf -d $library | grep NEEDED | grep -Ev '\[(libc|libuv|libpthread|libdl|ld-linux.*)\.so'; then exit 1; fi
 if grep '#include <uv' static-OFF/include/weir/*.h; then exit 1; fi
 
-# The library exports what the headers declare, and nothing else. The entry symbol is a plug-in's to define.
-nm -D --defined-only $library | awk '{print $3}' | sort >exported
+# The libraries export what the headers declare, and nothing else. The entry symbol is a plug-in's to define.
+nm -D --defined-only $library static-OFF/lib/libweir-monitor.so | awk 'NF == 3 {print $3}' | sort >exported
 sed -n 's/^WEIR_API [^(]*\(weir_[a-z_]*\)(.*/\1/p' static-OFF/include/weir/*.h | grep -v weir_backend_entry | sort >declared
 diff declared exported
-if nm -g --defined-only static-ON/lib/libweir.a | awk 'NF == 3 {print $3}' | grep -v '^weir_'; then exit 1; fi
+if nm -g --defined-only static-ON/lib/libweir*.a | awk 'NF == 3 {print $3}' | grep -v '^weir_'; then exit 1; fi
 
 for way in subdirectory fetch; do
     consume $way -DWAY=$way -DWEIR_SOURCE="$source_dir"

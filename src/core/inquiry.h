@@ -1,17 +1,17 @@
 /* Learns a queue's progress by the best means that the backend has: a query, a timed wait, or a watcher, which is a
  * helper thread that blocks in the vendor. Faults found on the way are struck. */
-#ifndef WEIR_CORE_OBSERVE_H
-#define WEIR_CORE_OBSERVE_H
+#ifndef WEIR_CORE_INQUIRY_H
+#define WEIR_CORE_INQUIRY_H
 
 #include "core/objects.h"
 
 /* Asks about a mark, or with NULL about the stream, blocking up to `timeout` only if the vendor has a timed wait.
  * `position` is what the caller wants to know about. Needs the lock, and lets go of it. Gives OK whether or not there
  * was progress, or an error that is no fault. */
-weir_status_t weir__observe_and_unlock(weir__queue_t *queue, const weir__step_t *mark, uint64_t position,
+weir_status_t weir__inquire_and_unlock(weir__queue_t *queue, const weir__step_t *mark, uint64_t position,
                                        uint64_t timeout);
 
 /* How long a call that must not wait gives a watcher to answer: 0 if the backend needs none. */
-uint64_t weir__observe_lag(const weir__runtime_t *runtime);
+uint64_t weir__inquiry_lag(const weir__runtime_t *runtime);
 
 #endif

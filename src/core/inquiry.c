@@ -1,4 +1,4 @@
-#include "core/observe.h"
+#include "core/inquiry.h"
 
 #include <stdlib.h>
 
@@ -74,7 +74,7 @@ static weir_status_t delegate(weir__queue_t *queue, const weir__step_t *mark, ui
     return weir__errand_start_locked(queue, watcher, mark != NULL ? watch_marks : watch_stream);
 }
 
-weir_status_t weir__observe_and_unlock(weir__queue_t *queue, const weir__step_t *mark, uint64_t position,
+weir_status_t weir__inquire_and_unlock(weir__queue_t *queue, const weir__step_t *mark, uint64_t position,
                                        uint64_t timeout) {
     if (!weir__probe_is_possible(queue, mark, timeout)) timeout = 0;
     weir_status_t status = WEIR_OK;
@@ -87,6 +87,6 @@ weir_status_t weir__observe_and_unlock(weir__queue_t *queue, const weir__step_t 
     return weir__is_error(status) && !weir__is_fault(status) ? status : WEIR_OK;
 }
 
-uint64_t weir__observe_lag(const weir__runtime_t *runtime) {
+uint64_t weir__inquiry_lag(const weir__runtime_t *runtime) {
     return runtime->backend.stream_query != NULL && runtime->backend.event_query != NULL ? 0 : WATCHER_LAG;
 }

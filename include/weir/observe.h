@@ -1,0 +1,51 @@
+/* Looking inside a runtime: timelines, the race checker, and what a library on top of Weir needs to report in Weir's
+ * own way. The rules at the top of weir.h apply. */
+#ifndef WEIR_OBSERVE_H
+#define WEIR_OBSERVE_H
+
+#include <weir/weir.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Timelines ---- */
+
+/* clang-format off */
+typedef struct { uint64_t id; } weir_trace_t;
+/* clang-format on */
+
+/* [driver] Creates or empties a file, and starts a thread that writes Trace Event JSON to it. Nothing is recorded until
+ * the trace is enabled. Closing the runtime closes the trace. Fails with UNAVAILABLE if the file cannot be written or
+ * another trace is writing it, and with EXHAUSTED if the runtime has four traces open. */
+WEIR_API weir_status_t weir_trace_open(weir_runtime_t runtime, const char *path, weir_trace_t *out);
+
+/* [local] Starts or pauses recording. */
+WEIR_API weir_status_t weir_trace_enable(weir_trace_t trace, bool enabled);
+
+/* [local] Ends the slice of the step before, and begins one with this number. A pause ends it too. */
+WEIR_API weir_status_t weir_trace_step(weir_trace_t trace, int64_t number);
+
+/* [waits] Ends the handle, whatever the status, and finishes the file. Work that is still pending at the timeout is
+ * written with host times. `out_dropped` is optional, and gets the number of records that found no room.
+ * Gives UNAVAILABLE if writing failed, and TIMEOUT if the writer is still held up a second after the timeout. */
+WEIR_API weir_status_t weir_trace_close(weir_trace_t trace, uint64_t timeout, uint64_t *out_dropped);
+
+/* ---- For libraries on top of Weir ---- */
+
+/* [driver] Brings what stream info says of the device's streams up to date, without waiting for their work. It has
+ * an event recorded ahead of each busy stream's next work, so that one which is never empty shows progress. Of an
+ * imported stream it asks only about events.
+ * Faults that it finds are for stream info to tell, and do not fail the call. */
+WEIR_API weir_status_t weir_device_refresh(weir_device_t device);
+
+/* [local] Writes one message to the runtime's log. */
+WEIR_API weir_status_t weir_log(weir_runtime_t runtime, weir_log_level_t level, const char *message);
+
+/* [local] Replaces this thread's weir_last_error() and weir_last_vendor_code(). NULL is "no error". */
+WEIR_API void weir_set_last_error(const char *message, int vendor_code);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

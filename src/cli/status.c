@@ -1,0 +1,105 @@
+/* weir status. The text is printed from the JSON, so that the two cannot disagree. */
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/commands.h"
+#include "monitor/files.h"
+#include "monitor/status_file.h"
+
+static int is_status_file(const struct dirent *entry) {
+    return weir__is_status_file_name(entry->d_name);
+}
+
+static json_int_t number_in(const json_t *process, const char *key) {
+    const json_t *value = json_object_get(process, key);
+    return json_is_integer(value) ? json_integer_value(value) : -1;
+}
+
+static void insert_by_rank(json_t *processes, json_t *process) {
+    size_t place = json_array_size(processes);
+    while (place > 0 && number_in(json_array_get(processes, place - 1), "rank") > number_in(process, "rank")) place--;
+    (void)json_array_insert_new(processes, place, process);
+}
+
+bool read_processes(const char *directory, json_t *processes) {
+    struct dirent **entries = NULL;
+    int count = scandir(directory, &entries, is_status_file, versionsort);
+    bool complete = count >= 0;
+    if (count < 0) complain(weir__file_failure("read the directory", directory, errno));
+    for (int i = 0; i < count; i++) {
+        char path[PATH_MAX];
+        json_t *process = NULL;
+        weir_status_t status = weir__path_join(path, directory, entries[i]->d_name);
+        if (status == WEIR_OK) status = weir__status_file_read(path, &process);
+        if (status == WEIR_OK) insert_by_rank(processes, process);
+        if (complain(status) != EXIT_SUCCESS) complete = false;
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return complete;
+}
+
+static void print_text(const char *before, int width, const json_t *process, const char *key) {
+    char shown[PATH_MAX];
+    const char *text = json_string_value(json_object_get(process, key));
+    if (text == NULL) return;
+    weir__text_escape(shown, sizeof shown, text);
+    printf("%s%-*s", before, width, shown);
+}
+
+static void print_number(const json_t *process, const char *key) {
+    if (number_in(process, key) < 0) {
+        printf(" %8s", "-");
+    } else {
+        printf(" %8lld", (long long)number_in(process, key));
+    }
+}
+
+static void print_table(const json_t *processes) {
+    printf("%-24s %8s %8s %-13s %8s %8s %8s\n", "host", "pid", "rank", "state", "step", "start", "stop");
+    for (size_t i = 0; i < json_array_size(processes); i++) {
+        const json_t *process = json_array_get(processes, i);
+        print_text("", 24, process, "host");
+        print_number(process, "pid");
+        print_number(process, "rank");
+        print_text(" ", 13, process, "state");
+        print_number(process, "current_step");
+        print_number(process, "start_step");
+        print_number(process, "stop_step");
+        print_text("\n  STALL: ", 0, process, "stall");
+        print_text("\n  trace: ", 0, process, "trace");
+        printf("\n");
+    }
+}
+
+int run_status(int count, char **arguments) {
+    const char *directory = NULL;
+    bool as_json = false;
+    for (int i = 0; i < count; i++) {
+        if (strcmp(arguments[i], "--json") == 0) {
+            as_json = true;
+        } else if (arguments[i][0] == '-' || directory != NULL) {
+            return refuse_argument(arguments[i][0] == '-' ? "unknown option" : "one directory too many:", arguments[i]);
+        } else {
+            directory = arguments[i];
+        }
+    }
+    if (directory == NULL) return refuse_argument("a directory is needed after", "status");
+
+    json_t *processes = json_array();
+    bool complete = read_processes(directory, processes);
+    json_t *report = json_pack("{so}", "processes", processes);
+    if (as_json) {
+        (void)json_dumpf(report, stdout, JSON_INDENT(2));
+        printf("\n");
+    } else if (json_array_size(processes) > 0) {
+        print_table(processes);
+    } else if (complete) {
+        printf("No process has a status there.\n");
+    }
+    json_decref(report);
+    return complete ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,92 @@
+#include "monitor/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <uv.h>
+
+#include "base/descriptors.h"
+#include "base/error.h"
+
+weir_status_t weir__file_failure(const char *what, const char *path, int error) {
+    char reason[128];
+    return WEIR__FAIL(WEIR_ERROR_UNAVAILABLE, "cannot %s \"%s\": %s", what, path,
+                      uv_strerror_r(-error, reason, sizeof reason));
+}
+
+weir_status_t weir__path_join(char out[PATH_MAX], const char *directory, const char *name) {
+    if (strlen(directory) + strlen(name) + 2 > PATH_MAX)
+        return WEIR__FAIL(WEIR_ERROR_UNAVAILABLE, "the path \"%.200s...\" is too long", directory);
+    out[0] = '\0';
+    weir__text_append(out, PATH_MAX, "%s/%s", directory, name);
+    return WEIR_OK;
+}
+
+weir_status_t weir__make_directories(const char *path) {
+    char partial[PATH_MAX];
+    weir_status_t status = weir__path_join(partial, path, "");
+    for (char *slash = partial; status == WEIR_OK && (slash = strchr(slash + 1, '/')) != NULL; *slash = '/') {
+        struct stat found;
+        *slash = '\0';
+        int error = mkdir(partial, 0777) == 0 ? 0 : errno;
+        if (stat(partial, &found) == 0) error = S_ISDIR(found.st_mode) ? 0 : ENOTDIR;
+        if (error != 0) status = weir__file_failure("make the directory", path, error);
+    }
+    return status;
+}
+
+weir_status_t weir__file_read(int descriptor, const char *path, char **out_bytes, size_t *out_size) {
+    struct stat found;
+    if (fstat(descriptor, &found) != 0) return weir__file_failure("read", path, errno);
+    if (!S_ISREG(found.st_mode) || found.st_size > WEIR__LARGEST_FILE) {
+        return WEIR__FAIL(WEIR_ERROR_UNAVAILABLE, "\"%s\" is %s", path,
+                          S_ISREG(found.st_mode) ? "larger than 1 MiB" : "not a regular file");
+    }
+    char *bytes = malloc((size_t)found.st_size + 1);
+    if (bytes == NULL) return WEIR__NO_MEMORY("a file");
+    size_t size = 0;
+    for (ssize_t got = 1; got != 0 && size<(size_t)found.st_size; size += got> 0 ? (size_t)got : 0) {
+        got = read(descriptor, bytes + size, (size_t)found.st_size - size);
+        if (got >= 0 || errno == EINTR) continue;
+        weir_status_t status = weir__file_failure("read", path, errno);
+        free(bytes);
+        return status;
+    }
+    *out_bytes = bytes;
+    *out_size = size;
+    return WEIR_OK;
+}
+
+/* Into a buffer of ours, since the host may have given jansson another allocator. */
+int weir__json_write(int descriptor, const json_t *json) {
+    size_t size = json != NULL ? json_dumpb(json, NULL, 0, JSON_INDENT(2)) : 0;
+    char *text = size > 0 ? malloc(size + 1) : NULL;
+    if (text == NULL) return ENOMEM;
+    text[size] = '\n';
+    int error =
+        json_dumpb(json, text, size, JSON_INDENT(2)) == size ? weir__write_all(descriptor, text, size + 1) : ENOMEM;
+    free(text);
+    return error;
+}
+
+weir_status_t weir__file_replace(const char *path, json_t *json, void (*prepare)(int descriptor, json_t *json),
+                                 int *out_descriptor) {
+    char temporary[PATH_MAX + 32] = "";
+    weir__text_append(temporary, sizeof temporary, "%s.%d.new", path, (int)getpid());
+    (void)unlink(temporary);
+    int descriptor = weir__open(temporary, O_WRONLY | O_CREAT | O_EXCL);
+    if (descriptor < 0) return weir__file_failure("write", path, errno);
+    if (prepare != NULL) prepare(descriptor, json);
+    int error = weir__json_write(descriptor, json);
+    if (error == 0 && rename(temporary, path) != 0) error = errno;
+    if (error != 0) (void)unlink(temporary);
+    if (error == 0 && prepare != NULL) {
+        *out_descriptor = descriptor;
+    } else {
+        (void)close(descriptor);
+    }
+    return error == 0 ? WEIR_OK : weir__file_failure("write", path, error);
+}

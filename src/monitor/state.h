@@ -1,0 +1,89 @@
+/* What a monitor's threads share. Each holds a pin, and none is joined, since a driver or a file system may hang. */
+#ifndef WEIR_MONITOR_STATE_H
+#define WEIR_MONITOR_STATE_H
+
+#include <weir/observe.h>
+
+#include "base/handle.h"
+#include "base/thread.h"
+#include "base/waiting.h"
+#include "monitor/config_file.h"
+#include "monitor/stalls.h"
+#include "monitor/status_file.h"
+
+/* A trace and its file. The poller opens and closes it; steps only switch it on and off. */
+typedef struct {
+    weir_trace_t trace;
+    bool recorded;
+    char path[PATH_MAX];
+} weir__capture_t;
+
+/* Before the poller's next turn, the run can end, and so can the request that waits and the one that it is taking. */
+enum { WEIR__MOST_ENDED = 3 };
+
+typedef struct {
+    weir_runtime_t runtime;
+    uint64_t stall_timeout;
+    char directory[PATH_MAX]; /* "" for none */
+
+    /* The poller's own. */
+    uv_loop_t loop;
+    uv_timer_t timer;
+    uv_async_t wake_up;
+    weir__config_file_t config_file;
+    weir__status_file_t status_file;
+    uint64_t last_poll; /* by the loop's clock */
+    uint64_t logged_transitions;
+    unsigned capture_count;
+    bool cannot_publish;
+
+    /* Guards the rest. It comes before all of libweir's locks, and is not held around a log or a file. */
+    weir__monitor_t monitor;
+    weir__profiler_t profiler;
+    weir__status_t status; /* but for `now`, which is the profiler's */
+    weir__capture_t *waiting;
+    weir__capture_t *running;
+    weir__capture_t *ended[WEIR__MOST_ENDED];
+    int64_t missed_start; /* of a request that was dropped, until that is logged; else -1 */
+    weir__refreshes_t refreshes;
+    bool watching;
+    uint64_t polls;
+    bool poll_now; /* rather than at its time */
+    bool can_wake; /* `wake_up` is open */
+    bool stopping;
+    bool exiting;
+    bool polling;
+} weir__monitor_state_t;
+
+typedef struct {
+    weir__slot_t slot;
+    weir__monitor_state_t *state;
+} weir__monitor_handle_t;
+
+extern weir__table_t weir__monitors;
+
+/* Needs the lock. */
+static inline void weir__wake_poller(weir__monitor_state_t *state) {
+    if (state->can_wake) (void)uv_async_send(&state->wake_up);
+}
+
+/* Needs the lock. */
+static inline void weir__note_transition(weir__monitor_state_t *state) {
+    state->status.transitions[state->status.transition_count++ % WEIR__KEPT_TRANSITIONS] = state->profiler.status;
+}
+
+/* Starts a thread with a pin of its own, which it must drop. The caller has one too. */
+static inline weir_status_t weir__monitor_spawn(weir__monitor_handle_t *handle, const char *name,
+                                                void (*run)(void *handle)) {
+    weir__slot_retain(&handle->slot);
+    weir_status_t status = weir__thread_start_detached(name, run, handle);
+    if (status != WEIR_OK) weir__slot_unpin(&handle->slot);
+    return status;
+}
+
+/* Publishes the first status, and starts the poller. */
+weir_status_t weir__poller_start(weir__monitor_handle_t *handle);
+
+weir_status_t weir__watchdog_start(weir__monitor_handle_t *handle);
+
+#endif

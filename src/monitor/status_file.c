@@ -1,0 +1,166 @@
+#include "monitor/status_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "base/descriptors.h"
+#include "monitor/files.h"
+#include "monitor/json_text.h"
+
+enum { MOST_FILES = 64, NOT_WRITTEN = -1, HOST_SIZE = 96, READ_ATTEMPTS = 8 };
+
+/* A writer that has missed this many polls, and a minute for clocks that differ, is taken to have ended. */
+enum { MISSED_POLLS = 3, CLOCK_SLACK_S = 60 };
+
+/* A forked child that kept these would keep its parent's locks after the parent's end. 0 is a free place. */
+static _Atomic int descriptors[MOST_FILES];
+static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
+
+static void replace_descriptor(_Atomic int *place, int value) {
+    int before = atomic_exchange(place, value);
+    if (before > 0) (void)close(before - 1);
+}
+
+static void close_inherited(void) {
+    for (int i = 0; i < MOST_FILES; i++) replace_descriptor(&descriptors[i], 0);
+}
+
+static void install_fork_handler(void) {
+    (void)pthread_atfork(NULL, NULL, close_inherited);
+}
+
+static void get_host(char out[HOST_SIZE]) {
+    if (gethostname(out, HOST_SIZE) != 0) out[0] = '\0';
+    out[HOST_SIZE - 1] = '\0';
+    for (; *out != '\0'; out++) {
+        if (*out <= ' ' || *out > '~' || *out == '/') *out = '_';
+    }
+}
+
+weir_status_t weir__status_file_open(weir__status_file_t *file, const char *directory, int64_t rank) {
+    char host[HOST_SIZE];
+    char name[sizeof file->process + 16] = "";
+    get_host(host);
+    *file = (weir__status_file_t){.rank = rank};
+    weir__text_append(file->process, sizeof file->process, "%s-%d", host, (int)getpid());
+    weir__text_append(name, sizeof name, "weir-status-%s.json", file->process);
+    weir_status_t status = weir__path_join(file->path, directory, name);
+    (void)pthread_once(&fork_handler_once, install_fork_handler);
+    for (int i = 0; i < MOST_FILES && status == WEIR_OK && file->descriptor == NULL; i++) {
+        if (atomic_compare_exchange_strong(&descriptors[i], &(int){0}, NOT_WRITTEN)) file->descriptor = &descriptors[i];
+    }
+    if (status != WEIR_OK || file->descriptor != NULL) return status;
+    return WEIR__FAIL(WEIR_ERROR_EXHAUSTED, "the process has %d monitors already", MOST_FILES);
+}
+
+void weir__status_file_close(weir__status_file_t *file) {
+    if (file->descriptor != NULL) replace_descriptor(file->descriptor, 0);
+    file->descriptor = NULL;
+}
+
+static json_t *describe(const weir_monitor_status_t *status) {
+    return json_pack("{ss si sI sI sI si}", "state", weir__profiler_state_name(status->state), "profiler_status",
+                     status->state, "current_step", (json_int_t)status->current_step, "start_step",
+                     (json_int_t)status->start_step, "stop_step", (json_int_t)status->stop_step, "poll_interval_s",
+                     (int)status->poll_interval_s);
+}
+
+static void set_status(json_t *json, const weir_monitor_status_t *status, const char *stall) {
+    json_t *fields = describe(status);
+    (void)json_object_update(json, fields);
+    (void)json_object_set_new(json, "stall", weir__json_text(stall));
+    json_decref(fields);
+}
+
+static void lock(int descriptor, json_t *json) {
+    bool locked = fcntl(descriptor, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) == 0;
+    (void)json_object_set_new(json, "locked", json_boolean(locked));
+}
+
+weir_status_t weir__status_file_write(weir__status_file_t *file, const weir__status_t *status) {
+    char host[HOST_SIZE];
+    get_host(host);
+    json_t *json =
+        json_pack("{si ss si so sI}", "format", WEIR__STATUS_FORMAT, "host", host, "pid", (int)getpid(), "rank",
+                  file->rank >= 0 ? json_integer(file->rank) : json_null(), "updated", (json_int_t)time(NULL));
+    json_t *transitions = json_array();
+    set_status(json, &status->now, status->stall);
+    uint64_t count = status->transition_count;
+    for (uint64_t i = count > WEIR__KEPT_TRANSITIONS ? count - WEIR__KEPT_TRANSITIONS : 0; i < count; i++) {
+        (void)json_array_append_new(transitions, describe(&status->transitions[i % WEIR__KEPT_TRANSITIONS]));
+    }
+    (void)json_object_set_new(json, "trace", weir__json_text(status->trace));
+    (void)json_object_set_new(json, "transitions", transitions);
+    int descriptor = -1;
+    weir_status_t result = weir__file_replace(file->path, json, lock, &descriptor);
+    if (result == WEIR_OK) replace_descriptor(file->descriptor, descriptor + 1);
+    json_decref(json);
+    return result;
+}
+
+bool weir__is_status_file_name(const char *name) {
+    return fnmatch("weir-status-*.json", name, 0) == 0;
+}
+
+static weir_status_t parse(int descriptor, const char *path, json_t **out) {
+    char *bytes = NULL;
+    size_t size = 0;
+    weir_status_t status = weir__file_read(descriptor, path, &bytes, &size);
+    if (status != WEIR_OK) return status;
+    json_t *json = json_loadb(bytes, size, 0, NULL);
+    json_int_t format = json_integer_value(json_object_get(json, "format"));
+    free(bytes);
+    json_int_t number = 0;
+    const char *text = NULL;
+    if (format == WEIR__STATUS_FORMAT &&
+        json_unpack(json, "{ss ss sI sI sI sI}", "host", &text, "state", &text, "pid", &number, "current_step", &number,
+                    "start_step", &number, "stop_step", &number) == 0) {
+        *out = json;
+        return WEIR_OK;
+    }
+    json_decref(json);
+    if (format <= WEIR__STATUS_FORMAT) return WEIR__INVALID("\"%s\" is no status file", path);
+    return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "\"%s\" has format %lld, which needs a newer weir", path,
+                      (long long)format);
+}
+
+static bool is_alive(int descriptor, const json_t *json) {
+    char host[HOST_SIZE];
+    struct flock found = {.l_type = F_RDLCK};
+    get_host(host);
+    bool can_tell = fcntl(descriptor, F_OFD_GETLK, &found) == 0;
+    if (can_tell && found.l_type != F_UNLCK) return true;
+    if (can_tell && json_is_true(json_object_get(json, "locked")) &&
+        strcmp(host, json_string_value(json_object_get(json, "host"))) == 0)
+        return false;
+    double age = (double)time(NULL) - json_number_value(json_object_get(json, "updated"));
+    return age <= MISSED_POLLS * json_number_value(json_object_get(json, "poll_interval_s")) + CLOCK_SLACK_S;
+}
+
+/* A writer lets go of the old file's lock when it has put a new one in its place. */
+static bool was_replaced(int descriptor, const char *path) {
+    struct stat opened;
+    struct stat named;
+    return fstat(descriptor, &opened) == 0 && stat(path, &named) == 0 && opened.st_ino != named.st_ino;
+}
+
+weir_status_t weir__status_file_read(const char *path, json_t **out) {
+    for (int attempt = 1;; attempt++) {
+        int descriptor = weir__open(path, O_RDONLY);
+        if (descriptor < 0) return weir__file_failure("read", path, errno);
+        weir_status_t status = parse(descriptor, path, out);
+        bool ended = status == WEIR_OK && !is_alive(descriptor, *out);
+        bool replaced = ended && was_replaced(descriptor, path);
+        (void)close(descriptor);
+        if (ended && !replaced) set_status(*out, &weir__uninitialized, "");
+        if (!replaced || attempt == READ_ATTEMPTS) return status;
+        json_decref(*out);
+    }
+}

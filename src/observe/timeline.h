@@ -1,0 +1,25 @@
+/* Turns records into Trace Event JSON, placing each stream's work by the device's clock. One thread uses it. */
+#ifndef WEIR_OBSERVE_TIMELINE_H
+#define WEIR_OBSERVE_TIMELINE_H
+
+#include "observe/record.h"
+#include "observe/trace_file.h"
+
+/* The most records that wait for the writer, and again the most that wait there for their work to end. */
+enum { WEIR__MOST_RECORDS = 65536 };
+
+typedef struct weir__timeline weir__timeline_t;
+
+/* Takes over the file, unless it gives NULL. */
+weir__timeline_t *weir__timeline_create(weir__runtime_t *runtime, weir__trace_file_t *file);
+
+/* Takes over what the records hold. `dropped` is how many more there would have been. */
+void weir__timeline_add(weir__timeline_t *timeline, const weir__record_t *records, size_t count, uint64_t dropped);
+
+/* Writes the work that has ended. It calls the vendor. True if none is left. */
+bool weir__timeline_advance(weir__timeline_t *timeline);
+
+/* Writes the rest with host times, and frees it. Makes no vendor call. Gives the first failure to write. */
+weir_status_t weir__timeline_end(weir__timeline_t *timeline, uint64_t *out_dropped);
+
+#endif

@@ -1,0 +1,13 @@
+/* Traces: the calling threads fill a buffer with records, and a writer thread empties it into a timeline. */
+#ifndef WEIR_OBSERVE_TRACER_H
+#define WEIR_OBSERVE_TRACER_H
+
+#include "core/observer.h"
+
+/* Does nothing if the handle is gone. */
+void weir__tracer_hear(uint64_t trace, const weir__news_t *news);
+
+/* Obeys WEIR_TRACE. A failure is logged, and does not stop the program. */
+void weir__tracer_start_from_environment(weir__runtime_t *runtime);
+
+#endif

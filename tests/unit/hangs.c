@@ -1,0 +1,204 @@
+/* The watchdog and the dump. */
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+#include <weir/monitor.h>
+#include <weir/observe.h>
+
+#include "monitor/stalls.h"
+#include "scratch.h"
+
+static weir__stalls_t stalls;
+
+/* The watchdog's loop without its threads, and with a timeout that has always passed. */
+static const char *look(void) {
+    static weir__refreshes_t refreshes;
+    weir_device_t device;
+    stalls.runtime = rig.runtime;
+    stalls.timeout = 1;
+    ok(weir__stalls_look(&stalls, &refreshes));
+    refreshes = (weir__refreshes_t){refreshes.answers + 1, uv_hrtime(), 0};
+    for (int i = 0; weir_device_get(rig.runtime, i, &device) == WEIR_OK; i++) ok(weir_device_refresh(device));
+    return stalls.text;
+}
+
+static const char *look_long(void) {
+    for (int i = 0; i < 5; i++) (void)look();
+    return look();
+}
+
+static void launch_named(weir_stream_t stream, weir_host_fn fn, void *arg, const char *name) {
+    ok(weir_stream_launch(stream, fn, arg, &(weir_work_t){sizeof(weir_work_t), .name = name}));
+}
+
+CASE(a_stall_is_followed_to_its_root_and_logged_once) {
+    weir_stream_t root = acquire("comm");
+    weir_stream_t middle = acquire("compute");
+    weir_stream_t far = acquire_on(need_second_device(), "far");
+    latch_t *latch = new_latch();
+    launch_named(root, block_on, latch, "allreduce");
+    ok(weir_stream_wait_stream(middle, root));
+    ok(weir_stream_wait_stream(far, middle));
+    expect_text("device 0, stream \"comm\" (held by thread ", look_long());
+    expect_text("in \"allreduce\"; it holds up ", stalls.text);
+    expect_text("\"compute\"", stalls.text);
+    expect_text("\"far\" of device 1", stalls.text);
+    assert_int_equal(count_logged("<0> device 0"), 1);
+    assert_int_equal(count_logged("no progress"), 1);
+    open_latch(latch);
+    ok(weir_stream_synchronize(far, LONG));
+    assert_string_equal(look_long(), "");
+    assert_int_equal(count_logged("\"comm\" is no longer stalled"), 1);
+}
+
+static int launch_bump(void *native, void *counter) {
+    return launch_kernel(native, bump, counter);
+}
+
+CASE(finished_work_that_nobody_asked_about_is_no_stall) {
+    atomic_int runs = 0;
+    weir_stream_t streams[] = {acquire("kept"), acquire("released"), {0}};
+    void *native = native_of(default_stream());
+    ok(weir_stream_import(rig.device, native, &streams[2]));
+    for (int i = 0; i < 3; i++) ok(weir_stream_submit(streams[i], launch_bump, &runs, NULL));
+    ok(weir_stream_release(streams[1]));
+    eventually(atomic_load(&runs) == 3);
+    assert_int_equal(info_of(streams[0]).completed, 0);
+    eventually(weir_device_refresh(rig.device) == WEIR_OK && info_of(streams[0]).completed == 1 &&
+               pool_flags().idle == 1);
+    assert_string_equal(look_long(), "");
+    ok(weir_stream_synchronize(streams[2], LONG));
+}
+
+/* Nothing but the watchdog asks, and there is always a gate ahead. */
+CASE(a_stream_that_is_never_empty_shows_its_progress_and_holds_up_nobody) {
+    weir_stream_t busy = acquire("busy");
+    weir_stream_t waiter = acquire("waiter");
+    gate_t *gates[6] = {gate(busy)};
+    for (size_t i = 1; i < COUNT(gates); i++) {
+        ok(weir_device_refresh(rig.device));
+        gates[i] = gate(busy);
+    }
+    ok(weir_stream_wait_stream(waiter, busy));
+    for (size_t i = 0; i + 1 < COUNT(gates); i++) {
+        assert_string_equal(look(), "");
+        open_gate(gates[i]);
+        eventually(weir_device_refresh(rig.device) == WEIR_OK && info_of(busy).completed == i + 1);
+    }
+    expect_text("\"busy\"", look_long());
+}
+
+CASE(a_stream_stuck_ahead_of_its_wait_is_a_root_itself) {
+    weir_stream_t first = acquire("first");
+    weir_stream_t second = acquire("second");
+    launch_named(first, block_on, new_latch(), "one");
+    launch_named(second, block_on, new_latch(), "two");
+    ok(weir_stream_wait_stream(second, first));
+    expect_text("in \"two\"", look_long());
+    assert_int_equal(count_logged("no progress"), 2);
+    assert_int_equal(count_logged("holds up"), 0);
+}
+
+CASE(a_fault_is_no_stall) {
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    launch_named(stream, fail_work, NULL, "bad");
+    launch_named(stream, fail_work, NULL, "behind");
+    open_gate(closed);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    assert_string_equal(look_long(), "");
+}
+
+static const json_t *dumped(weir_runtime_t runtime, const char *name) {
+    const char *path = fresh_path();
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    ok(weir_dump(runtime, descriptor));
+    assert_int_equal(close(descriptor), 0);
+    const json_t *streams = json_object_get(json_array_get(json_object_get(read_json(path), "devices"), 0), "streams");
+    for (size_t i = 0; i < json_array_size(streams); i++) {
+        if (strcmp(text_at(json_array_get(streams, i), "name"), name) == 0) return json_array_get(streams, i);
+    }
+    fail_msg("the dump lacks \"%s\"", name);
+    return NULL;
+}
+
+CASE(the_dump_has_holders_progress_faults_and_waits_without_the_driver) {
+    weir_stream_t root = acquire("\"root\"\n");
+    weir_stream_t waiter = acquire("waiter \xff");
+    fault_now(acquire("faulty"));
+    launch_named(root, block_on, new_latch(), "allreduce");
+    ok(weir_stream_wait_stream(waiter, root));
+    ok(weir_stream_release(waiter));
+    uint64_t calls = stats_of(rig.device).backend_calls;
+    const json_t *stream = dumped(rig.runtime, "\"root\"\n");
+    assert_int_equal(number_at(stream, "holder_thread"), getpid());
+    assert_int_equal(number_at(stream, "submitted") - number_at(stream, "completed"), 1);
+    assert_string_equal(text_at(stream, "work"), "allreduce");
+    assert_string_equal(text_at(dumped(rig.runtime, "waiter \\xff"), "waiting_on"), text_at(stream, "stream"));
+    assert_true(json_is_false(json_object_get(dumped(rig.runtime, "waiter \\xff"), "held")));
+    assert_int_equal(number_at(dumped(rig.runtime, "faulty"), "vendor_code"), FAULT_CODE);
+    assert_int_equal(stats_of(rig.device).backend_calls, calls);
+
+    int ends[2];
+    assert_int_equal(pipe(ends) + close(ends[0]), 0);
+    expect(WEIR_ERROR_UNAVAILABLE, weir_dump(rig.runtime, ends[1]));
+    expect_message("broken pipe");
+    assert_int_equal(close(ends[1]), 0);
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_dump(rig.runtime, -1));
+    expect(WEIR_ERROR_STALE_HANDLE, weir_dump((weir_runtime_t){0}, STDOUT_FILENO));
+}
+
+static weir_monitor_t watch(weir_runtime_t runtime) {
+    weir_monitor_t monitor;
+    ok(weir_monitor_start(runtime, &(weir_monitor_options_t){sizeof(weir_monitor_options_t), NULL, WEIR_MS(10)},
+                          &monitor));
+    return monitor;
+}
+
+CASE(the_watchdog_finds_a_stall_by_itself_and_harms_nothing) {
+    weir_monitor_t monitor = watch(rig.runtime);
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    eventually(count_logged("\"A\" (held by thread") > 0);
+    open_gate(closed);
+    eventually(count_logged("no longer stalled") > 0);
+    assert_works(stream);
+    ok(weir_monitor_stop(monitor));
+}
+
+/* The plug-in's query blocks on a pipe. */
+CASE(the_watchdog_and_the_dump_work_while_the_driver_hangs) {
+    int ends[2];
+    char options[64] = "";
+    weir_device_t device;
+    assert_int_equal(pipe(ends), 0);
+    weir__text_append(options, sizeof options, "tiny.hang_on=%d", ends[0]);
+    rig.backend = PLUGIN_NEWER;
+    weir_runtime_t runtime = open_another((weir_config_t){.options = options});
+    rig.backend = "sim";
+    weir_monitor_t monitor = watch(runtime);
+    ok(weir_device_get(runtime, 0, &device));
+    ok(weir_stream_submit(acquire_on(device, "A"), return_code, &(int){0},
+                          &(weir_work_t){sizeof(weir_work_t), .name = "kernel"}));
+    eventually(count_logged("in \"kernel\"; the driver does not answer") > 0);
+    assert_string_equal(text_at(dumped(runtime, "A"), "work"), "kernel");
+    ok(weir_monitor_stop(monitor));
+    assert_int_equal(close(ends[1]), 0);
+    eventually(count_threads("weir-refresh") == 0);
+    ok(weir_runtime_close(runtime, LONG));
+    assert_int_equal(close(ends[0]), 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(a_stall_is_followed_to_its_root_and_logged_once),
+        TEST(finished_work_that_nobody_asked_about_is_no_stall),
+        TEST(a_stream_that_is_never_empty_shows_its_progress_and_holds_up_nobody),
+        TEST(a_stream_stuck_ahead_of_its_wait_is_a_root_itself),
+        TEST(a_fault_is_no_stall),
+        TEST(the_dump_has_holders_progress_faults_and_waits_without_the_driver),
+        TEST(the_watchdog_finds_a_stall_by_itself_and_harms_nothing),
+        TEST(the_watchdog_and_the_dump_work_while_the_driver_hangs),
+    };
+    return cmocka_run_group_tests_name("hangs", tests, NULL, NULL);
+}
