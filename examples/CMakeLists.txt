@@ -1,4 +1,4 @@
-foreach(example IN ITEMS first_steps guards contexts server_loop autotuner layouts demo)
+foreach(example IN ITEMS first_steps guards contexts server_loop autotuner layouts race demo)
   add_executable(${example} ${example}.c)
   target_link_libraries(${example} PRIVATE weir::weir)
 endforeach()
@@ -24,10 +24,13 @@ if(NOT COMMAND weir_add_test)
   return()
 endif()
 
-# Each must succeed, and print what matches the pattern.
+set(no_races sh ${PROJECT_SOURCE_DIR}/tests/scripts/no_races.sh)
+
+# Each must succeed, and print what matches the pattern; and again under the race checker.
 function(weir_add_example_test example pattern)
   weir_add_test(example.${example} sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh ${pattern}
                 $<TARGET_FILE:${example}>)
+  weir_add_test(example.${example}.checked ${no_races} $<TARGET_FILE:${example}>)
 endfunction()
 
 weir_add_example_test(first_steps "hello from the device")
@@ -36,11 +39,15 @@ weir_add_example_test(contexts "context-0 ran 1. context-1 ran 1. context-2 ran 
 weir_add_example_test(server_loop "answered 8 of 8")
 weir_add_example_test(autotuner "is now mlir .* mlir: best tile 64, 1 failed, .* is now triton .* generation 4")
 weir_add_example_test(layouts "raw copy: +0 10 20 0 0 0 .*download: +0 1 10 11 20 21")
+weir_add_test(example.race sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh
+              "^weir: error: race: read after write.* without the wait: 1, with it: 0" sh -c "$<TARGET_FILE:race> 2>&1")
+weir_add_test(example.demo.checked ${no_races} $<TARGET_FILE:demo>)
 weir_add_test(example.demo sh ${PROJECT_SOURCE_DIR}/tests/scripts/demo.sh $<TARGET_FILE:demo>)
 if(WEIR_MONITOR)
   weir_add_test(example.training sh ${PROJECT_SOURCE_DIR}/tests/scripts/monitor.sh $<TARGET_FILE:weir_program> $<TARGET_FILE:training>)
+  weir_add_test(example.training.checked ${no_races} $<TARGET_FILE:training> ${CMAKE_CURRENT_BINARY_DIR}/training_run 3)
 endif()
 weir_add_test(conformance.threads conformance $<TARGET_FILE:weir_threads>)
-weir_add_opencl_test(example.opencl_kernel $<TARGET_FILE:opencl_kernel>)
+weir_add_opencl_test(example.opencl_kernel ${no_races} $<TARGET_FILE:opencl_kernel>)
 weir_add_opencl_test(example.demo.opencl WEIR_BACKEND=opencl sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh
                      "^backend +opencl,.* fault .* they match" $<TARGET_FILE:demo>)

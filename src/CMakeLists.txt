@@ -31,6 +31,7 @@ set(weir_sources
   core/memory.c
   core/native_event.c
   core/notifier.c
+  core/observer.c
   core/open.c
   core/pool.c
   core/pool_flags.c
@@ -74,7 +75,11 @@ set(weir_sources
   backends/sim/table.c
   backends/xpu/errors.c
   backends/xpu/table.c
+  observe/checker.c
+  observe/clocks.c
+  observe/conflicts.c
   observe/observers.c
+  observe/shadow.c
   observe/timeline.c
   observe/trace_events.c
   observe/trace_file.c

@@ -28,6 +28,7 @@ add_executable(conformance
   conformance/memory.c
   conformance/notifiers.c
   conformance/pool.c
+  conformance/races.c
   conformance/recovery.c
   conformance/stream_kinds.c
   conformance/tensors.c
@@ -120,6 +121,7 @@ function(weir_add_program kind name library)
   weir_add_test(${kind}.${name} ${kind}_${name})
 endfunction()
 
+weir_add_program(unit checker weir::weir)
 weir_add_program(unit costs weir_objects)
 weir_add_program(unit guest weir::weir)
 weir_add_program(unit layouts weir_objects)

@@ -52,7 +52,8 @@ WEIR_API weir_status_t weir_monitor_step(weir_monitor_t monitor);
 WEIR_API weir_status_t weir_monitor_status(weir_monitor_t monitor, weir_monitor_status_t *out);
 
 /* [waits] Ends the handle, finishes a trace that is running, and publishes UNINITIALIZED. Gives TIMEOUT if a file
- * system that hangs keeps that from being done in 15 s; the monitor then finishes by itself. */
+ * system that hangs keeps that from being done in 15 s; the monitor then finishes by itself. Of the callbacks, only the
+ * log callback on a monitor's own thread gets WOULD_DEADLOCK. */
 WEIR_API weir_status_t weir_monitor_stop(weir_monitor_t monitor);
 
 /* [local] Writes every device and stream as JSON, from what Weir last knew, so it works while the driver hangs. It

@@ -31,12 +31,18 @@ WEIR_API weir_status_t weir_trace_step(weir_trace_t trace, int64_t number);
  * Gives UNAVAILABLE if writing failed, and TIMEOUT if the writer is still held up a second after the timeout. */
 WEIR_API weir_status_t weir_trace_close(weir_trace_t trace, uint64_t timeout, uint64_t *out_dropped);
 
+/* ---- Races ---- */
+
+/* [local] How many races the checker has reported. It runs with the option check=races, and docs/races.md says what it
+ * sees. Gives UNSUPPORTED without the option, so that a test cannot pass unchecked, and OUT_OF_MEMORY if the checker
+ * has had to stop. */
+WEIR_API weir_status_t weir_race_count(weir_runtime_t runtime, uint64_t *out);
+
 /* ---- For libraries on top of Weir ---- */
 
-/* [driver] Brings what stream info says of the device's streams up to date, without waiting for their work. It has
- * an event recorded ahead of each busy stream's next work, so that one which is never empty shows progress. Of an
- * imported stream it asks only about events.
- * Faults that it finds are for stream info to tell, and do not fail the call. */
+/* [driver] Brings what stream info says of the device's streams up to date, without waiting for their work. So that a
+ * stream which is never empty shows progress, its next work gets an event ahead of it, and from the first call on so
+ * does every 16th piece. Of an imported stream it asks only about events. Faults that it finds do not fail the call. */
 WEIR_API weir_status_t weir_device_refresh(weir_device_t device);
 
 /* [local] Writes one message to the runtime's log. */

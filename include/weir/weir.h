@@ -263,7 +263,9 @@ typedef enum {
 
 enum {
     WEIR_STREAM_HELD = 1 << 0,          /* its handle is live */
-    WEIR_STREAM_OWN_WORK_FIRST = 1 << 1 /* when last seen, it had not yet come to the wait of `waiting_on` */
+    WEIR_STREAM_IN_CALL = 1 << 1,       /* a thread is enqueuing work that is not yet counted */
+    WEIR_STREAM_UNMARKED = 1 << 2,      /* Weir adds no events here, so `completed` may grow only when it is empty */
+    WEIR_STREAM_OWN_WORK_FIRST = 1 << 3 /* when last seen, it had not yet come to the wait of `waiting_on` */
 };
 
 typedef struct {
@@ -296,7 +298,7 @@ typedef struct {
 typedef struct {
     size_t struct_size;
     const char *name;              /* cut to 63 bytes, between characters */
-    const weir_access_t *accesses; /* the memory that it reads and writes; checked, and adds no ordering */
+    const weir_access_t *accesses; /* the memory that it reads and writes, for the race checker; adds no ordering */
     size_t access_count;
     /* Runs once, with the function's argument, in place of an accepted host function that will never run. It runs on
      * a thread of Weir's soon after the fault is known, and at the latest inside the stream's recovery or close. */

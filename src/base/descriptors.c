@@ -6,6 +6,8 @@
 #include <signal.h>
 #include <unistd.h>
 
+enum { PATIENCE_MS = 5000 };
+
 int weir__descriptor_raise(int descriptor) {
     if (descriptor < 0 || descriptor > STDERR_FILENO) return descriptor;
     int raised = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
@@ -26,7 +28,7 @@ static int write_fully(int descriptor, const char *bytes, size_t size) {
             bytes += written;
             size -= (size_t)written;
         } else if (errno == EAGAIN) {
-            (void)poll(&(struct pollfd){descriptor, POLLOUT, 0}, 1, -1);
+            if (poll(&(struct pollfd){descriptor, POLLOUT, 0}, 1, PATIENCE_MS) == 0) return ETIMEDOUT;
         } else if (errno != EINTR) {
             return errno;
         }

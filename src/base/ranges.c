@@ -28,6 +28,17 @@ void *weir__ranges_find(const weir__ranges_t *ranges, const void *address) {
     return node != NULL ? *node : NULL;
 }
 
+/* The tree finds any range that overlaps. Trying the start first makes the usual case one look-up. */
+void *weir__ranges_first_in(const weir__ranges_t *ranges, weir__range_t within) {
+    weir__range_t *first = weir__ranges_find(ranges, within.start);
+    if (first != NULL) return first;
+    for (void *const *node; (node = tfind(&within, &ranges->root, compare)) != NULL;) {
+        first = *node;
+        within.size = (uintptr_t)first->start - (uintptr_t)within.start;
+    }
+    return first;
+}
+
 void *weir__ranges_any(const weir__ranges_t *ranges) {
     return ranges->root != NULL ? *(void *const *)ranges->root : NULL;
 }

@@ -20,6 +20,7 @@ void weir__ranges_remove(weir__ranges_t *ranges, weir__range_t *range);
 
 /* These give the struct that starts with the range, or NULL. */
 void *weir__ranges_find(const weir__ranges_t *ranges, const void *address);
+void *weir__ranges_first_in(const weir__ranges_t *ranges, weir__range_t within); /* which is not empty */
 void *weir__ranges_any(const weir__ranges_t *ranges);
 
 /* The bytes from an address inside the range to its end. */

@@ -118,9 +118,9 @@ weir_status_t weir_device_synchronize(weir_device_t device, uint64_t timeout) {
     weir__runtime_t *runtime = pinned->handle.runtime;
     weir_status_t status = weir__driver_enter(runtime);
     if (status != WEIR_OK) return WEIR__FINISH_DEVICE(pinned, status);
-    weir__question_t question = weir__question_begin(runtime);
+    weir__question_t question = weir__question_begin(pinned->device, NULL);
     status = synchronize(pinned->device, weir__wait_deadline(runtime, timeout));
-    status = weir__question_end(runtime, question, "device synchronize", NULL, status);
+    status = weir__question_end(question, "device synchronize", status);
     weir__driver_leave(runtime);
     weir__unpin(pinned);
     return WEIR__FINISH(status);
@@ -144,6 +144,7 @@ static void refresh(weir__stream_t *stream) {
 weir_status_t weir_device_refresh(weir_device_t device) {
     WEIR__PIN_DEVICE(pinned, device);
     weir_status_t status = weir__check_outside_callback();
+    if (status == WEIR_OK) atomic_store(&pinned->device->watched, true);
     WEIR__EACH_STREAM (stream, pinned->device) {
         if (status == WEIR_OK) refresh(stream);
     }

@@ -7,7 +7,8 @@
 #include "core/progress.h"
 #include "core/queue.h"
 
-/* Hidden marks may use one part in this many of a device's events, so that they do not starve the user's. */
+/* Hidden marks of each sort may use one part in this many of a device's events, so that they do not starve the user's.
+ */
 enum { HIDDEN_SHARE = 8 };
 
 #define REFUSAL_PATIENCE WEIR_MS(100)
@@ -43,22 +44,22 @@ static weir_status_t record_hidden(const weir__binding_t *bound, const weir__ent
         event != NULL ? WEIR_OK : weir__native_event_take(entry->queue->stream, out_clock != NULL, &event);
     if (status != WEIR_OK) return status;
     event->hidden = true;
-    atomic_fetch_add(&bound->device->hidden_events, 1);
+    atomic_fetch_add(&bound->device->hidden_events[event->timing], 1);
     status = weir__step_record(bound, entry, event);
     if (status == WEIR_OK && out_clock != NULL) weir__native_event_retain(*out_clock = event);
     return status;
 }
 
-static bool enter_to_mark(weir__stream_t *stream, unsigned flags, weir__entry_t *out) {
+static bool enter_to_mark(weir__stream_t *stream, bool timing, unsigned flags, weir__entry_t *out) {
     weir__device_t *device = stream->device;
     if ((device->description.quirks & WEIR_BACKEND_EVENTS_SPREAD_FAULTS) != 0) return false;
-    if (atomic_load(&device->hidden_events) >= device->description.max_events / HIDDEN_SHARE) return false;
+    if (atomic_load(&device->hidden_events[timing]) >= device->description.max_events / HIDDEN_SHARE) return false;
     return weir__enter(stream, WEIR__ENTER_TURN | flags, out) == WEIR_OK;
 }
 
 static void mark_with(weir__stream_t *stream, unsigned flags) {
     weir__entry_t entry;
-    if (!enter_to_mark(stream, WEIR__ENTER_EVENT | flags, &entry)) return;
+    if (!enter_to_mark(stream, false, WEIR__ENTER_EVENT | flags, &entry)) return;
     (void)weir__leave(&entry, run_entered(stream, &entry, record_hidden, NULL));
 }
 
@@ -68,7 +69,8 @@ void weir__mark(weir__stream_t *stream) {
 
 weir__point_t weir__mark_timed(weir__stream_t *stream, weir__native_event_t **out_clock) {
     weir__entry_t entry;
-    if (!weir__can(stream->device, WEIR_CAP_TIMING) || !enter_to_mark(stream, 0, &entry)) return (weir__point_t){0};
+    if (!weir__can(stream->device, WEIR_CAP_TIMING) || !enter_to_mark(stream, true, WEIR__ENTER_NO_WAIT, &entry))
+        return (weir__point_t){0};
     weir__point_t point = {0};
     weir_status_t status = run_entered(stream, &entry, record_hidden, out_clock);
     if (status == WEIR_OK) point = (weir__point_t){weir__queue_retain(entry.queue), entry.step->position, entry.step};
@@ -148,9 +150,17 @@ weir_status_t weir__run_in_order(weir__stream_t *stream, weir__enqueue_fn fn, vo
 
 weir_status_t weir__route_observed(weir__stream_t *stream, const weir_work_t *work, weir__route_fn route,
                                    const void *arg) {
-    weir__news_t news = {WEIR__NEWS_SUBMITTED, .stream = stream,           .name = work->name,
-                         .began = uv_hrtime(), .accesses = work->accesses, .access_count = work->access_count};
-    weir_status_t status = route(stream, arg);
+    weir__news_t news = {WEIR__NEWS_SUBMITTING, .stream = stream,           .name = work->name,
+                         .began = uv_hrtime(),  .accesses = work->accesses, .access_count = work->access_count};
+    /* Before the work, which may run, and be waited for, before this call returns. */
+    weir_status_t status = work->access_count > 0 ? weir__enqueue_nothing(stream) : WEIR_OK;
+    if (status != WEIR_OK) return status;
+    weir__lock(&stream->monitor);
+    news.untimed = stream->queue->last_timed_mark <= atomic_load(&stream->queue->done);
+    weir__unlock(&stream->monitor);
+    weir__tell(stream->device->runtime, &news);
+    status = route(stream, arg);
+    news.kind = WEIR__NEWS_SUBMITTED;
     if (status == WEIR_OK) weir__tell(stream->device->runtime, &news);
     return status;
 }

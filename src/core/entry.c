@@ -10,6 +10,9 @@
 /* Steps that may gather on a queue before its progress is looked at. */
 enum { TIDY_INTERVAL = 64 };
 
+/* Pieces of work that may follow each other without a mark, on a device that is watched. */
+enum { WATCHED_RUN = 16 };
+
 static bool must_wait(const weir__stream_t *stream, unsigned flags) {
     const weir__queue_t *queue = stream->queue;
     if (queue->sealed) return true;
@@ -140,6 +143,7 @@ static void commit(weir__entry_t *entry) {
     if (step->kind == WEIR__STEP_WAIT) queue->last_wait = step->position;
     if (step->kind == WEIR__STEP_MARK) {
         queue->last_mark = step->position;
+        if (step->event->hidden && step->event->timing) queue->last_timed_mark = step->position;
         if (queue->wanted <= step->position) atomic_store_explicit(&stream->mark_wanted, false, memory_order_relaxed);
     }
     if (step->position >= atomic_load(&queue->failed_from)) {
@@ -148,6 +152,10 @@ static void commit(weir__entry_t *entry) {
     }
     merge_tail(queue, entry->previous, step);
     bool ends_in_work = queue->tail == queue->enqueuing || queue->tail->work_count > 0;
+    if (atomic_load(&stream->device->watched) && queue->tail != queue->enqueuing &&
+        queue->tail->work_count >= WATCHED_RUN) {
+        weir__queue_want_locked((weir__point_t){queue, queue->tail->position, NULL});
+    }
     atomic_store_explicit(&stream->ends_in_work, ends_in_work, memory_order_relaxed);
 
     queue->tidy_at = weir__min(queue->tidy_at, queue->step_count);

@@ -74,7 +74,8 @@ static _Atomic(const void *) *adopt(weir__recording_t recording, void *arg) {
     atomic_store_explicit(&event->unfinished, unfinished, memory_order_release);
     uv_mutex_unlock(&event->lock);
     weir__recording_release(before);
-    return &event->unfinished;
+    /* A query of a stamped recording must reach the observers, so it may never take the short way. */
+    return recording.stamp == NULL ? &event->unfinished : NULL;
 }
 
 static weir__recording_t recording_of(event_t *event) {
@@ -124,11 +125,15 @@ static weir_status_t blame_point(weir__point_t point, weir_status_t status) {
     return point.queue != NULL ? weir__blame_stream(point.queue->stream, status) : status;
 }
 
+static weir_status_t answer(weir__recording_t recording, weir_status_t status) {
+    return weir__question_end(weir__question_about(recording.point, recording.stamp), NULL, status);
+}
+
 weir_status_t weir_event_query(weir_event_t event) {
     if (is_known_complete(event)) return WEIR_OK;
     PIN_EVENT(pinned, event);
     weir__recording_t recording = recording_of(pinned);
-    weir_status_t status = blame_point(recording.point, weir__point_query(recording.point));
+    weir_status_t status = answer(recording, blame_point(recording.point, weir__point_query(recording.point)));
     weir__recording_release(recording);
     weir__unpin(pinned);
     return WEIR__FINISH(status);
@@ -139,10 +144,9 @@ weir_status_t weir_event_synchronize(weir_event_t event, uint64_t timeout) {
     PIN_EVENT(pinned, event);
     weir__recording_t recording = recording_of(pinned);
     uint64_t deadline = weir__wait_deadline(pinned->handle.runtime, timeout);
-    weir__question_t question = weir__question_begin(pinned->handle.runtime);
+    weir__question_t question = weir__question_about(recording.point, recording.stamp);
     weir_status_t status = blame_point(recording.point, weir__point_wait(recording.point, deadline, NULL));
-    weir__stream_t *stream = recording.point.queue != NULL ? recording.point.queue->stream : NULL;
-    status = weir__question_end(pinned->handle.runtime, question, "event synchronize", stream, status);
+    status = weir__question_end(question, "event synchronize", status);
     weir__recording_release(recording);
     weir__unpin(pinned);
     return WEIR__FINISH(status);
@@ -166,8 +170,10 @@ static weir_status_t elapsed(event_t *start, event_t *end, int64_t *out_ns) {
     if (!start->timing || !end->timing) return WEIR__INVALID("create both events with WEIR_EVENT_TIMING");
     weir__recording_t recordings[2] = {recording_of(start), recording_of(end)};
     weir_status_t status = measure(recordings, out_ns);
-    weir__recording_release(recordings[0]);
-    weir__recording_release(recordings[1]);
+    for (int i = 0; i < 2; i++) {
+        (void)answer(recordings[i], status);
+        weir__recording_release(recordings[i]);
+    }
     return status;
 }
 
@@ -186,7 +192,7 @@ weir_status_t weir_stream_wait_event(weir_stream_t stream, weir_event_t event) {
     WEIR__PIN_STREAM(lease, stream);
     weir__recording_t recording = {0};
     weir_status_t status = weir__event_recording(event, lease->handle.runtime, &recording);
-    if (status == WEIR_OK) status = weir__wait_for_recording(lease->stream, recording.point);
+    if (status == WEIR_OK) status = weir__wait_for_recording(lease->stream, recording);
     weir__recording_release(recording);
     return WEIR__FINISH_STREAM(lease, status);
 }
@@ -201,7 +207,7 @@ static weir_status_t wait_for_stream(weir__stream_t *stream, weir__stream_t *oth
     if (status != WEIR_OK) return status;
     weir__recording_t recording = {0};
     if (other != stream) status = weir__record(other, false, keep, &recording);
-    if (status == WEIR_OK || weir__is_fault(status)) status = weir__wait_for_recording(stream, recording.point);
+    if (status == WEIR_OK || weir__is_fault(status)) status = weir__wait_for_recording(stream, recording);
     weir__recording_release(recording);
     return status;
 }

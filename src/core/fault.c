@@ -13,6 +13,9 @@ const weir__fault_t weir__import_unseen = {
     .text = "the imported stream was let go with work that no event follows, so its outcome is unknown",
 };
 
+/* The queue whose fault this thread last put into words; only to compare. Many do that and tell nobody. */
+static _Thread_local uintptr_t last_reported;
+
 weir__fault_t weir__fault_from_cause(weir_status_t status) {
     weir__fault_t fault = {.status = status, .vendor_code = weir__cause()->vendor_code};
     weir__text_copy(fault.text, sizeof fault.text, weir__cause()->text);
@@ -37,9 +40,10 @@ static void copy_name(weir__stream_t *stream, char name[WEIR__NAME_SIZE]) {
 
 weir_status_t weir__blame_stream(weir__stream_t *stream, weir_status_t status) {
     if (!weir__is_error(status)) return status;
-    char name[WEIR__NAME_SIZE];
-    copy_name(stream, name);
-    weir__cause_prefix("device %d, stream \"%s\"", stream->device->index, name);
+    weir__lock(&stream->monitor);
+    if (weir__is_fault(status) && (uintptr_t)stream->queue == last_reported) stream->queue->reported = true;
+    weir__cause_prefix("device %d, stream \"%s\"", stream->device->index, stream->name);
+    weir__unlock(&stream->monitor);
     return status;
 }
 
@@ -64,13 +68,9 @@ weir_status_t weir__device_report(weir__device_t *device) {
 weir_status_t weir__queue_report(weir__queue_t *queue) {
     weir__stream_t *stream = queue->stream;
     if (atomic_load(&queue->health) == WEIR_OK) return weir__device_report(stream->device);
-    weir__lock(&stream->monitor);
-    queue->reported = true;
-    bool replaced = atomic_load(&queue->retired);
-    weir__unlock(&stream->monitor);
-
+    last_reported = (uintptr_t)queue;
     weir_status_t status = weir__fault_to_cause(&queue->fault);
-    if (replaced) {
+    if (atomic_load(&queue->retired)) {
         weir__cause_append("; that work was dropped, submit it again");
     } else {
         advise(atomic_load(&stream->device->health));

@@ -12,7 +12,8 @@ extern const weir__fault_t weir__import_unseen;
 weir__fault_t weir__fault_from_cause(weir_status_t status);
 weir_status_t weir__fault_to_cause(const weir__fault_t *fault);
 
-/* Adds the device, or the device and stream, in front of the cause if `status` is an error, and returns it. */
+/* Adds the device, or the device and stream, in front of the cause if `status` is an error, and returns it. They are
+ * for a status on its way to the user: a stream's fault counts as told from then on. */
 weir_status_t weir__blame_device(const weir__device_t *device, weir_status_t status);
 weir_status_t weir__blame_stream(weir__stream_t *stream, weir_status_t status);
 

@@ -72,6 +72,11 @@ static weir_status_t vendor_free(const allocation_t *allocation) {
     return status;
 }
 
+static void announce(weir__runtime_t *runtime, weir__news_kind_t kind, weir__range_t range, weir__stamp_t *stamp) {
+    weir_access_t access = {range.start, range.size, WEIR_ACCESS_WRITE};
+    WEIR__TELL(runtime, kind, .accesses = &access, .access_count = 1, .stamp = stamp);
+}
+
 /* It leaves the set first, since the vendor may hand the address to another thread at once. If the vendor refuses, it
  * returns there as `doomed_if_kept` says; NULL in `*allocation` tells that it is gone either way. */
 static weir_status_t free_doomed(allocation_t **allocation, bool doomed_if_kept) {
@@ -80,6 +85,7 @@ static weir_status_t free_doomed(allocation_t **allocation, bool doomed_if_kept)
     weir__ranges_remove(&runtime->allocations, &(*allocation)->range);
     uv_rwlock_wrunlock(&runtime->memory_lock);
 
+    announce(runtime, WEIR__NEWS_FREED, (*allocation)->range, NULL);
     weir_status_t status = vendor_free(*allocation);
     (*allocation)->doomed = doomed_if_kept;
     if (status == WEIR_OK || !enrol(*allocation)) {
@@ -249,6 +255,7 @@ static weir_status_t free_now(weir__device_t *device, void *pointer) {
     uv_rwlock_wrlock(&runtime->memory_lock);
     status = doom_locked(device, pointer, &allocation);
     uv_rwlock_wrunlock(&runtime->memory_lock);
+    if (status == WEIR_OK) announce(runtime, WEIR__NEWS_FREEING, allocation->range, NULL);
     if (status == WEIR_OK) status = weir__device_checked(device, free_doomed(&allocation, false));
     weir__driver_leave(runtime);
     return status;
@@ -294,9 +301,23 @@ static weir_status_t add_stream(deferred_t **deferred, weir__runtime_t *runtime,
     return status;
 }
 
+/* Before it is in the list, where another thread could carry it out first. */
+static void announce_deferred(weir__device_t *device, const deferred_t *deferred) {
+    uv_rwlock_rdlock(&device->runtime->memory_lock);
+    const allocation_t *found = weir__ranges_find(&device->runtime->allocations, deferred->pointer);
+    bool valid = found != NULL && found->range.start == deferred->pointer && found->device == device && !found->doomed;
+    weir__range_t range = valid ? found->range : (weir__range_t){0};
+    uv_rwlock_rdunlock(&device->runtime->memory_lock);
+    weir__stamp_t *stamp = NULL;
+    for (size_t i = 0; i < deferred->count; i++) weir__stamp_cover(&stamp, deferred->points[i].queue->stream);
+    if (valid) announce(device->runtime, WEIR__NEWS_FREE_DEFERRED, range, stamp);
+    weir__stamp_release(stamp);
+}
+
 /* Takes over `deferred`. */
 static weir_status_t defer(weir__device_t *device, deferred_t *deferred) {
     weir__runtime_t *runtime = device->runtime;
+    if (weir__is_observed(runtime)) announce_deferred(device, deferred);
     uv_rwlock_wrlock(&runtime->memory_lock);
     weir_status_t status = weir__check_open(runtime);
     if (status == WEIR_OK) status = doom_locked(device, deferred->pointer, &deferred->allocation);

@@ -112,7 +112,7 @@ weir_status_t weir__native_event_steal(weir__stream_t *stream, bool timing, weir
 }
 
 static void unhide(weir__native_event_t *event) {
-    if (event->hidden) atomic_fetch_sub(&event->home->device->hidden_events, 1);
+    if (event->hidden) atomic_fetch_sub(&event->home->device->hidden_events[event->timing], 1);
     event->hidden = false;
 }
 

@@ -20,7 +20,8 @@ enum { MOST_SPARE_NOTIFICATIONS = 4096 };
 
 typedef struct notification {
     struct notification *next;
-    weir__point_t point; /* holds its queue */
+    weir__point_t point;  /* holds its queue */
+    weir__stamp_t *stamp; /* held */
     weir_notify_fn fn;
     void *arg;
     weir_status_t error; /* the vendor's, if the outcome could not be learnt */
@@ -220,6 +221,7 @@ static weir_status_t accept_locked(weir__notifier_t *notifier, const notificatio
     }
     *notification = *wanted;
     weir__point_retain(wanted->point);
+    weir__stamp_retain(wanted->stamp);
 
     if (new_lane) {
         lane = &notifier->lanes[notifier->lane_count++];
@@ -237,9 +239,11 @@ static weir_status_t accept_locked(weir__notifier_t *notifier, const notificatio
     return WEIR_OK;
 }
 
-static weir_status_t accept_at(weir__notifier_t *notifier, weir__point_t point, weir_notify_fn fn, void *arg) {
+static weir_status_t accept_at(weir__notifier_t *notifier, weir__point_t point, weir__stamp_t *stamp, weir_notify_fn fn,
+                               void *arg) {
     weir__lock(&notifier->monitor);
-    weir_status_t status = accept_locked(notifier, &(notification_t){.point = point, .fn = fn, .arg = arg});
+    weir_status_t status =
+        accept_locked(notifier, &(notification_t){.point = point, .stamp = stamp, .fn = fn, .arg = arg});
     weir__unlock(&notifier->monitor);
     return status;
 }
@@ -249,7 +253,7 @@ weir_status_t weir_event_notify(weir_event_t event, weir_notifier_t notifier, we
     PIN_NOTIFIER(pinned, notifier);
     weir__recording_t recording = {0};
     weir_status_t status = weir__event_recording(event, pinned->handle.runtime, &recording);
-    if (status == WEIR_OK) status = accept_at(pinned, recording.point, fn, arg);
+    if (status == WEIR_OK) status = accept_at(pinned, recording.point, recording.stamp, fn, arg);
     weir__recording_release(recording);
     weir__unpin(pinned);
     return WEIR__FINISH(status);
@@ -262,10 +266,13 @@ weir_status_t weir_stream_notify(weir_stream_t stream, weir_notifier_t notifier,
     if (pinned == NULL) return WEIR__FINISH_STREAM(lease, weir__handle_refuse(&weir__notifiers, notifier.id));
     weir_status_t status = weir__check_same_runtime(pinned->handle.runtime, lease->handle.runtime, "notifier");
     if (status == WEIR_OK) {
+        weir__stamp_t *stamp = NULL;
+        weir__stamp_cover(&stamp, lease->stream);
         weir__point_t point = weir__stream_bookmark(lease->stream);
         weir__point_t failed = {0};
         if (weir__queue_health(point.queue) != WEIR_OK) failed = weir__stream_failed_point(lease->stream);
-        status = accept_at(pinned, failed.queue != NULL ? failed : point, fn, arg);
+        status = accept_at(pinned, failed.queue != NULL ? failed : point, stamp, fn, arg);
+        weir__stamp_release(stamp);
         weir__queue_release(failed.queue);
         weir__queue_release(point.queue);
     }
@@ -302,8 +309,11 @@ static void deliver_next(weir__notifier_t *notifier) {
     announce(notifier, false);
     weir__unlock(&notifier->monitor);
 
+    weir_status_t status = status_of(&notification, ended);
+    (void)weir__question_end(weir__question_about(notification.point, notification.stamp), NULL, status);
     weir_set_last_error(NULL, 0);
-    weir_status_t status = weir__finish("notification", status_of(&notification, ended));
+    (void)weir__finish("notification", status);
+    weir__stamp_release(notification.stamp);
     weir__queue_release(notification.point.queue);
     free(notification.why);
     notification.fn(status, notification.arg);

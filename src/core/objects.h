@@ -31,6 +31,11 @@ struct weir__news;
 
 enum { WEIR__NAME_SIZE = 64, WEIR__PRIORITIES = 2 };
 
+/* The start of a block in which an observer says what some place in a stream comes after. The core only carries it. */
+typedef struct {
+    _Atomic size_t references; /* the last release frees it */
+} weir__stamp_t;
+
 /* A failure, kept for whoever asks later. */
 typedef struct {
     weir_status_t status;
@@ -71,6 +76,7 @@ struct weir__step {
     weir__native_event_t *event; /* held by a mark or a wait */
     weir__staging_t *staging;    /* held */
     weir__point_t source;        /* of a wait; holds its queue */
+    weir__stamp_t *stamp;        /* held by a wait: the stream's order without it */
     /* Of a user's mark: the event's field that points here, to be cleared on success. Events are never unmapped. */
     _Atomic(const void *) *unfinished;
     void (*dropped)(void *arg);
@@ -116,6 +122,7 @@ struct weir__queue {
     uint64_t clock;
     uint64_t last_work;
     uint64_t last_mark;
+    uint64_t last_timed_mark; /* of the hidden ones */
     uint64_t last_wait;
     uint64_t wanted;  /* somebody waits for this position, and it has no mark */
     uint64_t stopped; /* the vendor has said that everything up to here has ended, well or not */
@@ -153,6 +160,7 @@ struct weir__stream {
     _Atomic bool mark_wanted;       /* a hint, written under the lock, that `wanted` is still open; relaxed */
     _Atomic bool ends_in_work;      /* likewise: the last step that was enqueued counts as work */
     weir__event_cache_t events;
+    struct weir__line *line; /* the race checker's */
 
     /* Guarded by the device's lock. */
     weir__slot_state_t slot_state;
@@ -213,7 +221,8 @@ struct weir__device {
     _Atomic unsigned recoveries; /* after lowering it, wake every stream */
     _Atomic uint64_t repairs;    /* raised under the lock, when `health` is cleared */
     _Atomic uint64_t native_events;
-    _Atomic uint64_t hidden_events;
+    _Atomic uint64_t hidden_events[2]; /* the core's own, and a trace's, which keep time */
+    _Atomic bool watched;              /* somebody wants to see progress, so long runs of work get marks */
     _Atomic(const weir_backend_options_t *) options; /* for new streams; releases the set, which never changes */
 
     weir__staging_pool_t staging;

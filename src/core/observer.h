@@ -2,21 +2,32 @@
 #ifndef WEIR_CORE_OBSERVER_H
 #define WEIR_CORE_OBSERVER_H
 
+#include <stdlib.h>
+
 #include "core/objects.h"
 
 /* Unless it says otherwise, the core holds no lock. */
 typedef enum {
     WEIR__NEWS_SUBMITTED,    /* stream, name, began, accesses */
     WEIR__NEWS_RECORDED,     /* stream, point */
-    WEIR__NEWS_WAITED,       /* stream, began, and the point that it now waits for */
+    WEIR__NEWS_WAITED,       /* stream, began, and the point that it now waits for, with its stamp */
     WEIR__NEWS_HOST_WAITED,  /* name, began, status, and perhaps a stream */
     WEIR__NEWS_LEASED,       /* stream, name */
     WEIR__NEWS_LET_GO,       /* stream */
     WEIR__NEWS_POOL_CHANGED, /* device, under its lock and perhaps a stream's */
     WEIR__NEWS_FAULTED,      /* stream, status, and the cause as the name */
     WEIR__NEWS_RECOVERED,    /* device, began, status, the reason as the name, and perhaps a stream */
-    WEIR__NEWS_CLOSING,      /* give back every native event */
-    WEIR__NEWS_GONE          /* the runtime is being freed */
+    WEIR__NEWS_SUBMITTING, /* stream, name, accesses, untimed: the work has passed its checks, and the stream is healthy
+                            */
+    WEIR__NEWS_STAMP_WANTED, /* stream, out_stamp: widen that to cover the work now on the stream, if you keep stamps */
+    WEIR__NEWS_LEARNED,      /* stamp: the program has been told that what it covers is done */
+    WEIR__NEWS_WAITS_DROPPED, /* stream, and its stamp from before the first of them */
+    WEIR__NEWS_IMPORTED,      /* stream */
+    WEIR__NEWS_FREEING,       /* one access, to the whole allocation */
+    WEIR__NEWS_FREE_DEFERRED, /* the same, and the stamp that it waits for */
+    WEIR__NEWS_FREED,         /* the same access, before the vendor can hand the address out again */
+    WEIR__NEWS_CLOSING,       /* give back every native event */
+    WEIR__NEWS_GONE           /* the runtime is being freed */
 } weir__news_kind_t;
 
 /* In an access's flags: the calling thread makes it, during the call. */
@@ -29,9 +40,12 @@ typedef struct weir__news {
     weir__stream_t *stream;
     const char *name;
     uint64_t began;
+    bool untimed; /* no trace's mark is pending on the stream */
     weir__point_t point;
     const weir_access_t *accesses;
     size_t access_count;
+    weir__stamp_t *stamp; /* NULL covers nothing */
+    weir__stamp_t **out_stamp;
 } weir__news_t;
 
 static inline bool weir__is_observed(const weir__runtime_t *runtime) {
@@ -49,18 +63,47 @@ static inline void weir__tell(weir__runtime_t *runtime, const weir__news_t *news
 /* Sets the hook, and starts the observers that the options and the environment ask for. It is theirs to define. */
 weir_status_t weir__observers_start(weir__runtime_t *runtime);
 
-/* A call that may wait for work. `began` is 0 if nobody was observing then. */
+static inline void weir__stamp_retain(weir__stamp_t *stamp) {
+    if (stamp != NULL) atomic_fetch_add_explicit(&stamp->references, 1, memory_order_relaxed);
+}
+
+static inline void weir__stamp_release(weir__stamp_t *stamp) {
+    if (stamp != NULL && atomic_fetch_sub(&stamp->references, 1) == 1) free(stamp);
+}
+
+/* Widens a stamp, which the caller holds, to cover the work now on the stream. */
+static inline void weir__stamp_cover(weir__stamp_t **stamp, weir__stream_t *stream) {
+    WEIR__TELL(stream->device->runtime, WEIR__NEWS_STAMP_WANTED, .stream = stream, .out_stamp = stamp);
+}
+
+/* A call whose OK tells the program that some work is done. */
 typedef struct {
+    weir__runtime_t *runtime; /* NULL if nobody was observing when it began */
+    weir__stream_t *stream;
+    weir__stamp_t *stamp; /* held */
     uint64_t began;
 } weir__question_t;
 
-static inline weir__question_t weir__question_begin(const weir__runtime_t *runtime) {
-    return (weir__question_t){weir__is_observed(runtime) ? uv_hrtime() : 0};
+/* About the work now on a stream; or without one, on all that Weir made on the device. */
+weir__question_t weir__question_now(weir__device_t *device, weir__stream_t *stream);
+
+static inline weir__question_t weir__question_begin(weir__device_t *device, weir__stream_t *stream) {
+    return weir__is_observed(device->runtime) ? weir__question_now(device, stream) : (weir__question_t){0};
 }
 
-static inline weir_status_t weir__question_end(weir__runtime_t *runtime, weir__question_t question, const char *name,
-                                               weir__stream_t *stream, weir_status_t status) {
-    if (question.began != 0) WEIR__TELL(runtime, WEIR__NEWS_HOST_WAITED, status, NULL, stream, name, question.began);
+/* About a recording, or another point that has its stamp already. */
+static inline weir__question_t weir__question_about(weir__point_t point, weir__stamp_t *stamp) {
+    weir__stream_t *stream = point.queue != NULL ? point.queue->stream : NULL;
+    if (stream == NULL || !weir__is_observed(stream->device->runtime)) return (weir__question_t){0};
+    weir__stamp_retain(stamp);
+    return (weir__question_t){stream->device->runtime, stream, stamp, uv_hrtime()};
+}
+
+void weir__question_answered(const weir__question_t *question, const char *wait, weir_status_t status);
+
+/* `wait` names a call that may have waited, and is NULL for others. Returns `status`. */
+static inline weir_status_t weir__question_end(weir__question_t question, const char *wait, weir_status_t status) {
+    if (question.runtime != NULL) weir__question_answered(&question, wait, status);
     return status;
 }
 

@@ -6,6 +6,7 @@
 #include "base/cache.h"
 #include "base/error.h"
 #include "core/native_event.h"
+#include "core/observer.h"
 #include "core/staging.h"
 
 enum { MOST_SPARE_STEPS = 4096 };
@@ -173,6 +174,8 @@ void weir__step_clear(weir__step_t *step) {
     weir__native_event_release(step->event);
     weir__staging_release(step->staging);
     weir__queue_release(step->source.queue);
+    weir__stamp_release(step->stamp);
+    step->stamp = NULL;
     step->kind = WEIR__STEP_PLAIN;
     step->work_count = 0;
     step->event = NULL;

@@ -6,6 +6,7 @@
 #include "core/fault.h"
 #include "core/inquiry.h"
 #include "core/native_event.h"
+#include "core/observer.h"
 #include "core/probe.h"
 #include "core/progress.h"
 #include "core/queue.h"
@@ -227,6 +228,18 @@ static void install_locked(weir__queue_t *successor, weir__queue_t *queue, const
     weir__queue_release(queue);
 }
 
+/* The stream's new work will not come after what the old work was still waiting for. */
+static void announce_dropped_waits(weir__queue_t *queue) {
+    weir__lock(&queue->stream->monitor);
+    const weir__step_t *first = weir__queue_find_blocker_locked(queue, UINT64_MAX);
+    weir__stamp_t *stamp = first != NULL ? first->stamp : NULL;
+    weir__stamp_retain(stamp);
+    weir__unlock(&queue->stream->monitor);
+    if (stamp != NULL)
+        WEIR__TELL(queue->stream->device->runtime, WEIR__NEWS_WAITS_DROPPED, .stream = queue->stream, .stamp = stamp);
+    weir__stamp_release(stamp);
+}
+
 static weir_status_t replace_sealed(weir__queue_t *queue, const weir__replacement_t *how) {
     weir__stream_t *stream = queue->stream;
     weir__queue_t *successor = how->last ? NULL : weir__queue_create(stream);
@@ -236,6 +249,7 @@ static weir_status_t replace_sealed(weir__queue_t *queue, const weir__replacemen
     bool destroyed = status == WEIR_OK;
     if (destroyed && successor != NULL) status = equip(successor, queue, how);
     weir__stream_making_end(stream->device, true);
+    if (destroyed) announce_dropped_waits(queue);
 
     weir__lock(&stream->monitor);
     queue->sealed = destroyed;

@@ -20,9 +20,11 @@
 void weir__recording_retain(weir__recording_t recording) {
     weir__point_retain(recording.point);
     if (recording.clock != NULL) weir__native_event_retain(recording.clock);
+    weir__stamp_retain(recording.stamp);
 }
 
 void weir__recording_release(weir__recording_t recording) {
+    weir__stamp_release(recording.stamp);
     weir__native_event_release(recording.clock);
     weir__queue_release(recording.point.queue);
 }
@@ -31,6 +33,7 @@ typedef struct {
     bool timing;
     weir__native_event_t *event; /* found beforehand, or NULL */
     bool out_of_events;
+    weir__stamp_t *stamp;
     weir__recorded_fn fn;
     void *arg;
 } record_t;
@@ -45,7 +48,8 @@ static weir_status_t enqueue_record(const weir__binding_t *bound, const weir__en
     if (status == WEIR_OK) status = weir__step_record(bound, entry, event);
     if (status != WEIR_OK) return status;
 
-    weir__recording_t recording = {{entry->queue, entry->step->position, entry->step}, record->timing ? event : NULL};
+    weir__recording_t recording = {
+        {entry->queue, entry->step->position, entry->step}, record->timing ? event : NULL, record->stamp};
     weir__recording_retain(recording);
     WEIR__TELL(bound->device->runtime, WEIR__NEWS_RECORDED, .stream = entry->queue->stream, .point = recording.point);
     entry->step->unfinished = record->fn(recording, record->arg);
@@ -90,17 +94,24 @@ static weir_status_t record_if_healthy(weir__stream_t *stream, record_t *record)
     return status;
 }
 
-weir_status_t weir__record(weir__stream_t *stream, bool timing, weir__recorded_fn fn, void *arg) {
-    record_t record = {.timing = timing, .fn = fn, .arg = arg};
+static weir_status_t record_or_fail(weir__stream_t *stream, record_t *record) {
     for (;;) {
-        weir_status_t status = record_if_healthy(stream, &record);
+        weir_status_t status = record_if_healthy(stream, record);
         if (!weir__is_fault(status)) return status;
         weir__point_t failed = weir__stream_failed_point(stream);
         if (failed.queue == NULL) continue; /* it has been recovered since */
         status = weir__queue_report(failed.queue);
-        (void)fn((weir__recording_t){.point = failed}, arg);
+        (void)record->fn((weir__recording_t){.point = failed}, record->arg);
         return status;
     }
+}
+
+weir_status_t weir__record(weir__stream_t *stream, bool timing, weir__recorded_fn fn, void *arg) {
+    record_t record = {.timing = timing, .fn = fn, .arg = arg};
+    weir__stamp_cover(&record.stamp, stream);
+    weir_status_t status = record_or_fail(stream, &record);
+    weir__stamp_release(record.stamp);
+    return status;
 }
 
 weir_status_t weir__clocks_elapsed(const weir__native_event_t *start, const weir__native_event_t *end,
@@ -130,10 +141,17 @@ static weir__native_event_t *pending_event(weir__point_t source) {
     return event;
 }
 
+typedef struct {
+    weir__point_t source;
+    weir__stamp_t *without_it;
+} wait_t;
+
 /* A wait on a failed recording is a step without a vendor call; the spread of faults then fails the stream there. */
 static weir_status_t enqueue_wait(const weir__binding_t *bound, const weir__entry_t *entry, void *arg) {
-    const weir__point_t *source = arg;
+    const wait_t *wait = arg;
+    const weir__point_t *source = &wait->source;
     weir__step_t *step = entry->step;
+    weir__stamp_retain(step->stamp = wait->without_it);
     step->kind = WEIR__STEP_WAIT;
     step->source = *source;
     weir__point_retain(*source);
@@ -152,7 +170,7 @@ static weir_status_t wait_on_the_host(weir__stream_t *stream, weir__point_t sour
     return weir__is_fault(weir__point_outcome(source)) ? WEIR_OK : status;
 }
 
-static weir_status_t wait_for(weir__stream_t *stream, weir__point_t source) {
+static weir_status_t wait_for(weir__stream_t *stream, weir__point_t source, weir__stamp_t *without_it) {
     weir__device_t *device = stream->device;
     if (source.queue != NULL && source.queue->stream->device != device &&
         !weir__can(device, WEIR_CAP_CROSS_DEVICE_WAIT)) {
@@ -163,16 +181,20 @@ static weir_status_t wait_for(weir__stream_t *stream, weir__point_t source) {
 
     /* If this wait fails, recovery must see the healthy work ahead of it end before it aborts the stream. */
     if (weir__can(device, WEIR_CAP_ABORT)) weir__mark_unwitnessed(stream, true);
-    weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_wait, &source);
+    weir_status_t status = weir__enqueue(stream, WEIR__ENTER_TURN, enqueue_wait, &(wait_t){source, without_it});
     if (status == WEIR_OK && weir__is_fault(weir__point_outcome(source))) weir__faults_spread(device->runtime);
     return status;
 }
 
-weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__point_t source) {
+weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__recording_t source) {
     weir__runtime_t *runtime = stream->device->runtime;
-    if (!weir__is_observed(runtime) || source.queue == NULL) return wait_for(stream, source);
-    weir__news_t news = {WEIR__NEWS_WAITED, .stream = stream, .began = uv_hrtime(), .point = source};
-    weir_status_t status = wait_for(stream, source);
+    if (!weir__is_observed(runtime) || source.point.queue == NULL) return wait_for(stream, source.point, NULL);
+    weir__news_t news = {WEIR__NEWS_WAITED, .stream = stream, .began = uv_hrtime(), .point = source.point,
+                         .stamp = source.stamp};
+    weir__stamp_t *without_it = NULL;
+    weir__stamp_cover(&without_it, stream);
+    weir_status_t status = wait_for(stream, source.point, without_it);
+    weir__stamp_release(without_it);
     if (status == WEIR_OK) weir__tell(runtime, &news);
     return status;
 }

@@ -7,6 +7,7 @@
 typedef struct {
     weir__point_t point;         /* holds its queue */
     weir__native_event_t *clock; /* held, if the recording keeps time */
+    weir__stamp_t *stamp;        /* held, if an observer made one */
 } weir__recording_t;
 
 /* Receives a new recording, and owns it from then on. It runs before the recording can complete, and returns the field
@@ -22,7 +23,7 @@ void weir__recording_release(weir__recording_t recording);
 /* The device's time between the clocks of two recordings that are done. */
 weir_status_t weir__clocks_elapsed(const weir__native_event_t *start, const weir__native_event_t *end, int64_t *out_ns);
 
-/* Holds the stream's later work until a recording's point is done. */
-weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__point_t source);
+/* Holds the stream's later work until a recording is done. */
+weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__recording_t source);
 
 #endif

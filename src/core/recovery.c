@@ -153,7 +153,9 @@ static void announce(weir__device_t *device, weir__stream_t *stream, const plan_
     if (stream != NULL) (void)weir__stream_describe(stream, &info);
     if (stream != NULL) weir__text_append(what, sizeof what, "stream \"%s\"", info.name);
     if (stream == NULL) weir__text_copy(what, sizeof what, "all streams");
-    WEIR__TELL(device->runtime, WEIR__NEWS_RECOVERED, status, device, stream, plan->options.reason, plan->began);
+    WEIR__TELL(device->runtime, WEIR__NEWS_RECOVERED, status, device, stream, plan->options.reason,
+               .began = plan->began);
+    (void)weir__question_end(weir__question_begin(device, stream), NULL, status);
 
     const char *reason = plan->options.reason != NULL ? plan->options.reason : "no reason given";
     weir__log_t *log = &device->runtime->log;

@@ -96,7 +96,9 @@ bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
         .health = weir__queue_health(queue),
         .vendor_code = queue->fault.vendor_code,
         .holder = stream->held ? stream->holder : 0,
-        .flags = stream->held ? WEIR_STREAM_HELD : 0,
+        .flags =
+            (stream->held ? WEIR_STREAM_HELD : 0) | (queue->submitters > 0 ? WEIR_STREAM_IN_CALL : 0) |
+            ((stream->device->description.quirks & WEIR_BACKEND_EVENTS_SPREAD_FAULTS) != 0 ? WEIR_STREAM_UNMARKED : 0),
     };
     weir__text_copy(out->name, sizeof out->name, stream->name);
     describe_backlog(queue, out);

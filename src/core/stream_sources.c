@@ -97,6 +97,7 @@ static weir_status_t import(weir__device_t *device, void *native, weir_stream_t 
     }
     weir__unlock(&device->monitor);
     weir__driver_leave(device->runtime);
+    if (stream != NULL) WEIR__TELL(device->runtime, WEIR__NEWS_IMPORTED, .stream = stream);
     return stream != NULL ? weir__lease_create(stream, out) : WEIR_ERROR_OUT_OF_MEMORY;
 }
 

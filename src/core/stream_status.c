@@ -35,11 +35,12 @@ weir_status_t weir_device_visit_streams(weir_device_t device, weir_visit_fn fn, 
 }
 
 static weir_status_t query(weir__stream_t *stream) {
+    weir__question_t question = weir__question_begin(stream->device, stream);
     weir__point_t end = weir__stream_end(stream, false);
     weir_status_t status = weir__queue_health(end.queue) == WEIR_OK ? weir__point_query(end) : WEIR_NOT_READY;
     weir_status_t health = weir__is_error(status) ? WEIR_OK : weir__queue_report(end.queue);
     weir__queue_release(end.queue);
-    return health != WEIR_OK ? health : status;
+    return weir__question_end(question, NULL, health != WEIR_OK ? health : status);
 }
 
 weir_status_t weir_stream_query(weir_stream_t stream) {
@@ -55,12 +56,12 @@ weir_status_t weir_stream_synchronize(weir_stream_t stream, uint64_t timeout) {
 
     /* Wait without the pin, which would keep a released stream out of the pool. */
     weir__runtime_t *runtime = lease->handle.runtime;
-    weir__question_t question = weir__question_begin(runtime);
+    weir__question_t question = weir__question_begin(lease->stream->device, lease->stream);
     weir__point_t end = weir__stream_end(lease->stream, true);
     weir__runtime_retain(runtime);
     weir__unpin(lease);
     status = weir__blame_stream(end.queue->stream, weir__end_wait(end, weir__wait_deadline(runtime, timeout)));
-    status = weir__question_end(runtime, question, "stream synchronize", end.queue->stream, status);
+    status = weir__question_end(question, "stream synchronize", status);
     weir__queue_release(end.queue);
     weir__runtime_release(runtime);
     return WEIR__FINISH(status);

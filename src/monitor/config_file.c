@@ -17,7 +17,7 @@ static uint64_t hash_of(const char *bytes, size_t size) {
     return hash;
 }
 
-/* A failure has a version too, so that it is told once. NOT_READY if there is no file. */
+/* A failure has a version too, so that it is told once. NOT_READY if there is no file, or it is being written. */
 static weir_status_t read_version(const char *path, weir__file_version_t *out, char **out_bytes, size_t *out_size) {
     int descriptor = weir__open(path, O_RDONLY);
     if (descriptor < 0 && (errno == ENOENT || errno == ENOTDIR)) return WEIR_NOT_READY;
@@ -25,10 +25,14 @@ static weir_status_t read_version(const char *path, weir__file_version_t *out, c
         out->content = (uint64_t)errno;
         return weir__file_failure("read", path, errno);
     }
-    weir_status_t status = weir__file_read(descriptor, path, out_bytes, out_size);
+    struct stat before = {0};
     struct stat found = {0};
+    (void)fstat(descriptor, &before);
+    weir_status_t status = weir__file_read(descriptor, path, out_bytes, out_size);
     (void)fstat(descriptor, &found);
     (void)close(descriptor);
+    if (before.st_mtim.tv_sec != found.st_mtim.tv_sec || before.st_mtim.tv_nsec != found.st_mtim.tv_nsec)
+        return WEIR_NOT_READY;
     *out = (weir__file_version_t){found.st_ino, found.st_mtim.tv_sec, found.st_mtim.tv_nsec,
                                   hash_of(*out_bytes, *out_size)};
     return status;

@@ -19,6 +19,7 @@ static void finalize(void *object) {
 }
 
 weir__table_t weir__monitors = WEIR__TABLE(WEIR__HANDLE_MONITOR, "monitor", weir__monitor_handle_t, finalize);
+_Thread_local bool weir__on_monitor_thread;
 static pthread_once_t exit_handler_once = PTHREAD_ONCE_INIT;
 
 #define PIN_MONITOR(name, value)                                                                                       \
@@ -95,6 +96,10 @@ static weir_status_t stop(weir__monitor_state_t *state, bool exiting) {
 }
 
 weir_status_t weir_monitor_stop(weir_monitor_t monitor) {
+    if (weir__on_monitor_thread) {
+        return WEIR__FINISH(
+            WEIR__FAIL(WEIR_ERROR_WOULD_DEADLOCK, "this log message is from a thread that the call waits for"));
+    }
     PIN_MONITOR(handle, monitor);
     weir_status_t status = weir__slot_retire(&handle->slot) ? stop(handle->state, false)
                                                             : weir__handle_refuse(&weir__monitors, monitor.id);

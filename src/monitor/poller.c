@@ -217,6 +217,7 @@ static void run_loop(weir__monitor_state_t *state) {
 
 static void run_poller(void *arg) {
     weir__monitor_handle_t *handle = arg;
+    weir__on_monitor_thread = true;
     run_loop(handle->state);
     weir__slot_unpin(&handle->slot);
 }

@@ -69,14 +69,22 @@ static bool has_work(const watched_t *stream) {
 }
 
 static bool is_pending(const watched_t *stream) {
-    return stream->info.health == WEIR_OK && (has_work(stream) || stream->info.waiting_on.id != 0);
+    return stream->info.health == WEIR_OK &&
+           (has_work(stream) || stream->info.waiting_on.id != 0 || (stream->info.flags & WEIR_STREAM_IN_CALL) != 0);
+}
+
+/* Where only that can show it, taking more work counts as progress: a stream that hangs soon takes no more. */
+static bool has_moved(const watched_t *before, const watched_t *now) {
+    const weir_stream_info_t *was = &before->info;
+    const weir_stream_info_t *is = &now->info;
+    if (was->submitted != is->submitted && ((is->flags & WEIR_STREAM_UNMARKED) != 0 || !has_work(before))) return true;
+    return was->completed != is->completed || was->generation != is->generation || was->health != is->health ||
+           (was->waiting_on.id != 0 && was->waiting_on.id != is->waiting_on.id);
 }
 
 static void carry_over(const weir__stalls_t *stalls, watched_t *stream, uint64_t now, uint64_t answers) {
     const watched_t *before = find(stalls, stream->info.stream);
-    bool quiet = before != NULL && before->info.completed == stream->info.completed &&
-                 before->info.generation == stream->info.generation && before->info.health == stream->info.health &&
-                 (before->info.waiting_on.id == 0 || before->info.waiting_on.id == stream->info.waiting_on.id);
+    bool quiet = before != NULL && !has_moved(before, stream);
     bool still_pending = quiet && is_pending(before);
     stream->quiet_since = quiet ? before->quiet_since : now;
     stream->pending_since = still_pending ? before->pending_since : now;
@@ -106,7 +114,9 @@ static bool driver_hangs(const weir__stalls_t *stalls, const weir__refreshes_t *
 /* Weir may not ask about an imported stream's work, so that counts only when another stream waits for it. */
 static bool has_stalled(const weir__stalls_t *stalls, const watched_t *stream, const weir__refreshes_t *refreshes,
                         uint64_t now) {
-    if (!is_pending(stream) || (stream->info.kind == WEIR_STREAM_IMPORTED && stream->root == stream)) return false;
+    bool unseen = stream->info.kind == WEIR_STREAM_IMPORTED && stream->root == stream &&
+                  (stream->info.flags & WEIR_STREAM_IN_CALL) == 0;
+    if (!is_pending(stream) || unseen) return false;
     uint64_t since =
         stream->pending_since > stream->root->quiet_since ? stream->pending_since : stream->root->quiet_since;
     if (stream->root->info.health != WEIR_OK || now - since < stalls->timeout) return false;
@@ -115,16 +125,27 @@ static bool has_stalled(const weir__stalls_t *stalls, const watched_t *stream, c
     return confirmed || driver_hangs(stalls, refreshes, now);
 }
 
+static void name_work(const watched_t *root, char *text, size_t size) {
+    const weir_stream_info_t *info = &root->info;
+    uint64_t pending = info->submitted - info->completed;
+    bool in_call = (info->flags & WEIR_STREAM_IN_CALL) != 0;
+    if (info->work[0] != '\0') {
+        weir__text_append(text, size, "\"%s\"", info->work);
+    } else if (pending > 0) {
+        weir__text_append(text, size, "work without a name");
+    } else {
+        weir__text_append(text, size, "%s", in_call ? "a call that enqueues work" : "work that Weir did not submit");
+    }
+    if (pending > 1) weir__text_append(text, size, " or the %llu behind it", (unsigned long long)pending - 1);
+    if (pending > 0 && in_call) weir__text_append(text, size, ", and a call is enqueuing more");
+}
+
 static void describe(const weir__stalls_t *stalls, const watched_t *root, char *text, size_t size) {
     const weir_stream_info_t *info = &root->info;
     weir__text_append(text, size, "device %d, stream \"%s\"", root->device, info->name);
     if (info->holder != 0) weir__text_append(text, size, " (held by thread %d)", (int)info->holder);
     weir__text_append(text, size, " has made no progress for over %g s in ", (double)stalls->timeout / 1e9);
-    if (info->work[0] != '\0') {
-        weir__text_append(text, size, "\"%s\"", info->work);
-    } else {
-        weir__text_append(text, size, "%s", has_work(root) ? "work without a name" : "work that Weir did not submit");
-    }
+    name_work(root, text, size);
     size_t others = 0;
     for (const watched_t *other = stalls->streams; other < stalls->streams + stalls->count; other++) {
         if (other == root || other->root != root || ++others > MOST_NAMED) continue;

@@ -61,6 +61,7 @@ typedef struct {
 } weir__monitor_handle_t;
 
 extern weir__table_t weir__monitors;
+extern _Thread_local bool weir__on_monitor_thread;
 
 /* Needs the lock. */
 static inline void weir__wake_poller(weir__monitor_state_t *state) {

@@ -16,6 +16,7 @@ static void refresh_devices(weir_runtime_t runtime) {
 static void ask_the_driver(void *arg) {
     weir__monitor_handle_t *handle = arg;
     weir__monitor_state_t *state = handle->state;
+    weir__on_monitor_thread = true;
     weir__lock(&state->monitor);
     while (!state->stopping) {
         if (state->refreshes.unanswered == 0) {
@@ -55,7 +56,11 @@ static void watch(void *arg) {
     weir__monitor_state_t *state = handle->state;
     weir__stalls_t stalls = {.runtime = state->runtime, .timeout = state->stall_timeout};
     uint64_t interval = weir__min(weir__max(stalls.timeout / LOOKS_PER_TIMEOUT, WEIR_MS(1)), WEIR_MS(5000));
+    weir__on_monitor_thread = true;
     weir__lock(&state->monitor);
+    if (!state->stopping)
+        state->refreshes.unanswered = uv_hrtime(); /* the first refresh is what has Weir mark long runs of work */
+    weir__broadcast(&state->monitor);
     while (!state->stopping) {
         look_once(state, &stalls);
         uint64_t next = weir__deadline(interval);

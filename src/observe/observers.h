@@ -7,6 +7,7 @@
 enum { WEIR__MOST_TRACES = 4 };
 
 struct weir__observers {
+    struct weir__checker *checker;              /* fixed at open, or NULL */
     _Atomic uint64_t traces[WEIR__MOST_TRACES]; /* handles, or 0; only values */
 };
 

@@ -5,9 +5,10 @@
 #include "core/recording.h"
 
 typedef enum {
-    WEIR__RECORD_WORK, /* these three are in their stream's order */
+    WEIR__RECORD_WORK, /* these four are in their stream's order */
     WEIR__RECORD_RECORD,
     WEIR__RECORD_WAIT,
+    WEIR__RECORD_TICK, /* a timed mark ahead of work, which only sets the clock */
     WEIR__RECORD_HOST_WAIT,
     WEIR__RECORD_RECOVERY,
     WEIR__RECORD_FAULT,
@@ -29,6 +30,7 @@ typedef struct {
     weir_status_t status;
     weir__stream_t *stream; /* NULL if it is about no one stream */
     uint64_t began;
+    uint64_t seen_pending; /* the last time that its mark was */
     weir__recording_t end; /* held: a timed mark behind work or a wait, if there is one */
     union {
         weir__recording_key_t recording; /* of a record or a wait */

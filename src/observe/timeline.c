@@ -1,5 +1,7 @@
 /* A slice ends at the device's time for the mark behind it. It begins when it could: once it was submitted and its
- * stream was free. Nothing can end before it could begin, and the device's clock is set against the host's by that. */
+ * stream was free. The device's clock is set against the host's as early as the facts allow: no mark is passed before
+ * it was enqueued, or while it was still seen pending. A tick, which is a mark on a stream at rest, makes that exact.
+ */
 #include "observe/timeline.h"
 
 #include <stdlib.h>
@@ -78,7 +80,7 @@ static void add_lease(weir__timeline_t *timeline, weir__record_t record) {
 
 static bool add(weir__timeline_t *timeline, const weir__record_t *record) {
     if (record->stream != NULL && !provide_track(timeline, record->stream)) return false;
-    if (record->kind <= WEIR__RECORD_WAIT) {
+    if (record->kind <= WEIR__RECORD_TICK) {
         if (timeline->pending_count == WEIR__MOST_RECORDS) return false;
         timeline->pending[timeline->pending_count++] = *record;
     } else if (record->stream != NULL && (record->kind == WEIR__RECORD_LEASE || record->kind == WEIR__RECORD_LET_GO)) {
@@ -94,7 +96,7 @@ void weir__timeline_add(weir__timeline_t *timeline, const weir__record_t *record
     for (const weir__record_t *record = records; record < records + count; record++) {
         if (add(timeline, record)) continue;
         weir__recording_release(record->end);
-        timeline->events.dropped++;
+        timeline->events.dropped += record->kind != WEIR__RECORD_TICK;
     }
 }
 
@@ -119,15 +121,17 @@ static void move_origin(track_t *track, weir__recording_t mark, uint64_t time) {
     track->origin_time = time;
 }
 
-/* The time of a mark that has been passed, no sooner than `earliest`. False if the device cannot tell. */
-static bool read_clock(track_t *track, weir__recording_t mark, uint64_t earliest, uint64_t *out) {
+/* The time of a mark that has been passed, no sooner than `earliest`. False if that is not by the device's clock. */
+static bool read_clock(track_t *track, const weir__record_t *record, uint64_t earliest, uint64_t *out) {
+    weir__recording_t mark = record->end;
+    earliest = weir__max(earliest, record->seen_pending);
     int64_t elapsed = 0;
     bool first = track->origin.point.queue != mark.point.queue;
     if (!first && weir__clocks_elapsed(track->origin.clock, mark.clock, &elapsed) != WEIR_OK) return false;
     uint64_t time = first || elapsed < 0 ? 0 : track->origin_time + (uint64_t)elapsed;
     *out = weir__max(time, earliest);
     if (time < earliest || elapsed > (int64_t)LONGEST_SPAN) move_origin(track, mark, *out);
-    return true;
+    return !first || record->kind != WEIR__RECORD_WORK;
 }
 
 /* Every slice takes a nanosecond at least, so that an arrow has something to start and end in. */
@@ -138,11 +142,12 @@ static void place(weir__timeline_t *timeline, weir__record_t *record, bool ask) 
     uint64_t ended = weir__max(began, source + 1) + 1;
     if (record->kind != WEIR__RECORD_RECORD) {
         if (record->end.clock != NULL) record->status = weir__point_outcome(record->end.point);
-        track->by_device = ask && record->end.clock != NULL && record->status == WEIR_OK &&
-                           read_clock(track, record->end, ended, &ended);
+        track->by_device =
+            ask && record->end.clock != NULL && record->status == WEIR_OK && read_clock(track, record, ended, &ended);
     }
     track->free_at = ended;
-    weir__events_slice(&timeline->events, record, began, ended, track->by_device);
+    if (record->kind != WEIR__RECORD_TICK)
+        weir__events_slice(&timeline->events, record, began, ended, track->by_device);
     if (source != 0) weir__events_arrow(&timeline->events, record->recording.stream, source, record->stream, ended - 1);
     if (record->kind == WEIR__RECORD_RECORD) {
         timeline->recorded[place_of(record->recording)].key = record->recording;
@@ -156,11 +161,29 @@ static bool is_held(const weir__timeline_t *timeline, const weir__stream_t *stre
            timeline->tracks[stream->number].held_in == timeline->pass;
 }
 
-static bool is_ready(const weir__timeline_t *timeline, const weir__record_t *record) {
+/* Where a watcher asks in the core's place, "pending" may be out of date. */
+static bool is_ready(const weir__timeline_t *timeline, weir__record_t *record) {
     if (is_held(timeline, record->stream)) return false;
-    bool source_to_come = record->kind == WEIR__RECORD_WAIT && source_time(timeline, record) == 0 &&
-                          is_held(timeline, record->recording.stream);
-    return !source_to_come && weir__point_poll(record->end.point) != WEIR_NOT_READY;
+    if (record->kind == WEIR__RECORD_WAIT && source_time(timeline, record) == 0 &&
+        is_held(timeline, record->recording.stream))
+        return false;
+    uint64_t now = weir__point_outcome(record->end.point) == WEIR_NOT_READY ? uv_hrtime() : 0;
+    if (weir__point_poll(record->end.point) != WEIR_NOT_READY) return true;
+    bool passed = atomic_load(&record->end.point.queue->reached) >= record->end.point.position;
+    if (!passed && timeline->events.runtime->backend.event_query != NULL) record->seen_pending = now;
+    return false;
+}
+
+static void drop_origins(weir__timeline_t *timeline, uint64_t idle_since) {
+    for (track_t *track = timeline->tracks; track != NULL && track < timeline->tracks + timeline->track_count;
+         track++) {
+        if (track->held_in != timeline->pass && track->free_at <= idle_since)
+            move_origin(track, (weir__recording_t){0}, 0);
+    }
+}
+
+void weir__timeline_rest(weir__timeline_t *timeline) {
+    drop_origins(timeline, WEIR_FOREVER);
 }
 
 bool weir__timeline_advance(weir__timeline_t *timeline) {
@@ -176,6 +199,7 @@ bool weir__timeline_advance(weir__timeline_t *timeline) {
         kept++;
     }
     timeline->pending_count = kept;
+    drop_origins(timeline, uv_hrtime() - LONGEST_SPAN);
     weir__events_flush(&timeline->events);
     return kept == 0;
 }

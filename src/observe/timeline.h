@@ -19,6 +19,9 @@ void weir__timeline_add(weir__timeline_t *timeline, const weir__record_t *record
 /* Writes the work that has ended. It calls the vendor. True if none is left. */
 bool weir__timeline_advance(weir__timeline_t *timeline);
 
+/* Gives back the events that it keeps between slices. Nothing may be pending. */
+void weir__timeline_rest(weir__timeline_t *timeline);
+
 /* Writes the rest with host times, and frees it. Makes no vendor call. Gives the first failure to write. */
 weir_status_t weir__timeline_end(weir__timeline_t *timeline, uint64_t *out_dropped);
 

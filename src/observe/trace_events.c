@@ -132,6 +132,6 @@ void weir__events_host(weir__trace_events_t *events, const weir__record_t *recor
         break;
     default:
         print(events, record->kind == WEIR__RECORD_LEASE ? 'b' : 'e', track, record->name, record->began,
-              "\"cat\":\"lease\",\"id\":%d", track);
+              "\"cat\":\"lease\",\"id2\":{\"local\":\"0x%x\"}", track);
     }
 }

@@ -112,7 +112,7 @@ static weir_status_t open_process_file(const char *path) {
     const char *ending = strrchr(path, '.');
     if (ending == NULL || strchr(ending, '/') != NULL) ending = path + strlen(path);
     weir__text_append(own_path, sizeof own_path, "%.*s.%d%s", (int)(ending - path), path, (int)getpid(), ending);
-    int error = try_to_open(path, &process_file);
+    int error = process_file == NULL ? try_to_open(path, &process_file) : EWOULDBLOCK; /* else it is a parent's */
     if (error == EWOULDBLOCK) error = try_to_open(own_path, &process_file);
     if (error != 0) return refuse(path, error);
     process_file->shared = true;

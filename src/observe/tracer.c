@@ -17,7 +17,8 @@
 
 typedef struct {
     weir__handle_t handle;
-    /* The slot keeps the monitor from one trace to the next, so news needs no pin. It is a leaf in the lock order. */
+    /* The slot keeps the monitor from one trace to the next, so news needs no pin. Only an event cache's lock comes
+     * after it. */
     bool has_monitor;
     weir__monitor_t monitor;  /* guards the rest */
     _Atomic uint64_t hearing; /* the handle while it is enabled, else 0; also read without the lock, as a hint */
@@ -46,7 +47,11 @@ static void finalize(void *object) {
 }
 
 static weir__table_t tracers = WEIR__TABLE(WEIR__HANDLE_TRACE, "trace", tracer_t, finalize);
+
+/* The handler is installed again once a device is in use, to run before those that the vendor has installed by then. */
 static pthread_once_t exit_handler_once = PTHREAD_ONCE_INIT;
+static pthread_once_t late_exit_handler_once = PTHREAD_ONCE_INIT;
+static void install_exit_handler(void);
 
 #define PIN_TRACER(name, value) WEIR__PIN(tracer_t, name, tracers, value)
 
@@ -54,7 +59,7 @@ static pthread_once_t exit_handler_once = PTHREAD_ONCE_INIT;
 
 static bool append_locked(tracer_t *tracer, const weir__record_t *record) {
     if (tracer->count == WEIR__MOST_RECORDS) {
-        tracer->dropped++;
+        tracer->dropped += record->kind != WEIR__RECORD_TICK;
         return false;
     }
     tracer->records[tracer->count++] = *record;
@@ -79,21 +84,24 @@ static bool make_record(const weir__news_t *news, weir__record_t *out) {
         weir__record_kind_t kind;
         const char *name;
     } kinds[WEIR__NEWS_CLOSING] = {
-        [WEIR__NEWS_SUBMITTED] = {WEIR__RECORD_WORK, ""},  [WEIR__NEWS_RECORDED] = {WEIR__RECORD_RECORD, "record"},
-        [WEIR__NEWS_WAITED] = {WEIR__RECORD_WAIT, "wait"}, [WEIR__NEWS_HOST_WAITED] = {WEIR__RECORD_HOST_WAIT, ""},
-        [WEIR__NEWS_LEASED] = {WEIR__RECORD_LEASE, ""},    [WEIR__NEWS_LET_GO] = {WEIR__RECORD_LET_GO, ""},
-        [WEIR__NEWS_FAULTED] = {WEIR__RECORD_FAULT, ""},   [WEIR__NEWS_RECOVERED] = {WEIR__RECORD_RECOVERY, ""},
+        [WEIR__NEWS_SUBMITTING] = {WEIR__RECORD_TICK, ""},       [WEIR__NEWS_SUBMITTED] = {WEIR__RECORD_WORK, ""},
+        [WEIR__NEWS_RECORDED] = {WEIR__RECORD_RECORD, "record"}, [WEIR__NEWS_WAITED] = {WEIR__RECORD_WAIT, "wait"},
+        [WEIR__NEWS_HOST_WAITED] = {WEIR__RECORD_HOST_WAIT, ""}, [WEIR__NEWS_LEASED] = {WEIR__RECORD_LEASE, ""},
+        [WEIR__NEWS_LET_GO] = {WEIR__RECORD_LET_GO, ""},         [WEIR__NEWS_FAULTED] = {WEIR__RECORD_FAULT, ""},
+        [WEIR__NEWS_RECOVERED] = {WEIR__RECORD_RECOVERY, ""},
     };
     if (news->kind == WEIR__NEWS_POOL_CHANGED) {
         *out = pool_record(news->device);
         return true;
     }
-    if (kinds[news->kind].name == NULL) return false;
+    if (kinds[news->kind].name == NULL || (news->kind == WEIR__NEWS_SUBMITTING && !news->untimed)) return false;
     *out = (weir__record_t){kinds[news->kind].kind, news->status, news->stream,
                             .began = news->began != 0 ? news->began : uv_hrtime(), .recording = key_of(news->point)};
     weir__text_copy(out->name, sizeof out->name, news->name != NULL ? news->name : kinds[news->kind].name);
-    if (out->kind == WEIR__RECORD_WORK || out->kind == WEIR__RECORD_WAIT) {
+    if (out->kind <= WEIR__RECORD_TICK && out->kind != WEIR__RECORD_RECORD) {
         out->end.point = weir__mark_timed(news->stream, &out->end.clock);
+        if (out->end.clock == NULL) return out->kind != WEIR__RECORD_TICK;
+        (void)pthread_once(&late_exit_handler_once, install_exit_handler);
     } else if (out->kind == WEIR__RECORD_HOST_WAIT || out->kind == WEIR__RECORD_RECOVERY) {
         out->span.ended = uv_hrtime();
         out->span.number = weir__thread_id();
@@ -183,6 +191,7 @@ static void write_trace(void *arg) {
         if (closing && (caught_up || weir__remaining(tracer->deadline) == 0)) break;
         if (tracer->closing != closing) continue;
         tracer->asleep = caught_up && tracer->count == 0 && atomic_load(&tracer->hearing) == 0;
+        if (tracer->asleep) weir__timeline_rest(tracer->timeline);
         weir__monitor_wait(&tracer->monitor, tracer->asleep ? WEIR_FOREVER : closing ? WEIR_MS(1) : WRITING_INTERVAL);
     }
     weir__unlock(&tracer->monitor);

@@ -99,6 +99,47 @@ CASE(a_stream_stuck_ahead_of_its_wait_is_a_root_itself) {
     assert_int_equal(count_logged("holds up"), 0);
 }
 
+CASE(a_backlog_shows_its_progress) {
+    enum { RUN = 16 };
+    weir_stream_t stream = acquire("A");
+    gate_t *gates[2 * RUN];
+    ok(weir_device_refresh(rig.device));
+    for (size_t i = 0; i < COUNT(gates); i++) gates[i] = gate(stream);
+    expect_text("in \"gate\" or the 31 behind it", look_long());
+    for (size_t i = 0; i < RUN; i++) open_gate(gates[i]);
+    eventually(look()[0] == '\0');
+    assert_int_equal(info_of(stream).completed, RUN);
+}
+
+CASE(without_marks_a_stream_that_still_takes_work_is_no_stall) {
+    reopen((weir_config_t){.options = "sim.without=safe_events"});
+    weir_stream_t stream = acquire("A");
+    for (int i = 0; i < 8; i++) {
+        (void)gate(stream);
+        assert_string_equal(look(), "");
+    }
+    expect_text("\"A\"", look_long());
+}
+
+static int block_in_submit(void *native, void *latch) {
+    return native != NULL ? block_on(latch) : -1;
+}
+
+static weir_status_t submit_and_block(void *latch) {
+    weir_stream_t stream;
+    weir_status_t status = weir_secondary_stream(rig.device, &stream);
+    return status == WEIR_OK ? weir_stream_submit(stream, block_in_submit, latch, NULL) : status;
+}
+
+CASE(a_call_that_hangs_while_it_enqueues_is_a_stall) {
+    latch_t *latch = new_latch();
+    task_t *caller = start(submit_and_block, latch);
+    await_arrival(latch);
+    expect_text("s in a call that enqueues work", look_long());
+    open_latch(latch);
+    ok(finish(caller));
+}
+
 CASE(a_fault_is_no_stall) {
     weir_stream_t stream = acquire("A");
     gate_t *closed = gate(stream);
@@ -195,6 +236,9 @@ int main(void) {
         TEST(finished_work_that_nobody_asked_about_is_no_stall),
         TEST(a_stream_that_is_never_empty_shows_its_progress_and_holds_up_nobody),
         TEST(a_stream_stuck_ahead_of_its_wait_is_a_root_itself),
+        TEST(a_backlog_shows_its_progress),
+        TEST(without_marks_a_stream_that_still_takes_work_is_no_stall),
+        TEST(a_call_that_hangs_while_it_enqueues_is_a_stall),
         TEST(a_fault_is_no_stall),
         TEST(the_dump_has_holders_progress_faults_and_waits_without_the_driver),
         TEST(the_watchdog_finds_a_stall_by_itself_and_harms_nothing),

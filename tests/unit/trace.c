@@ -104,21 +104,58 @@ CASE(each_stream_has_a_track_and_each_wait_an_arrow) {
     assert_int_equal(number_at(only("X", "stream synchronize"), "tid"), getpid());
 }
 
+static int launch_blocker(void *native, void *latch) {
+    return launch_kernel(native, block_on, latch);
+}
+
 CASE(a_slice_lasts_as_long_as_the_device_took) {
-    need_that(has_device_times() && has(WEIR_CAP_ASYNC_HOST_FN), "device times");
+    need_that(rig.steerable && has_device_times(), "kernels and device times");
     weir_stream_t stream = acquire("A");
-    latch_t *latch = new_latch();
     weir_trace_t trace = start_trace();
-    launch_named(stream, "first");
-    ok(weir_stream_synchronize(stream, LONG));
-    ok(weir_stream_launch(stream, block_on, latch, &(weir_work_t){sizeof(weir_work_t), .name = "slow"}));
-    launch_named(stream, "behind");
-    await_arrival(latch);
-    expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, WEIR_MS(20)));
-    open_latch(latch);
+    for (int i = 0; i < 2; i++) {
+        latch_t *latch = new_latch();
+        ok(weir_stream_submit(stream, launch_blocker, latch, NULL));
+        await_arrival(latch);
+        expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, WEIR_MS(5)));
+        open_latch(latch);
+        ok(weir_stream_synchronize(stream, LONG));
+    }
     end_trace(trace);
-    assert_true(end_of(only("X", "behind")) - end_of(only("X", "first")) >= (int64_t)WEIR_MS(19));
-    assert_string_equal(text_at(args_of(nth("X", "stream synchronize", 1)), "status"), "WEIR_ERROR_TIMEOUT");
+    for (int i = 0; i < 2; i++) {
+        json_t *slice = nth("X", "submit", i);
+        assert_true(end_of(slice) - start_of(slice) >= (int64_t)WEIR_MS(4));
+        assert_true(end_of(slice) <= end_of(nth("X", "stream synchronize", 2 * i + 1)) + (int64_t)WEIR_MS(1));
+    }
+    assert_string_equal(text_at(args_of(nth("X", "stream synchronize", 0)), "status"), "WEIR_ERROR_TIMEOUT");
+}
+
+CASE(a_fault_that_only_a_trace_or_a_refresh_has_seen_is_still_told) {
+    need_that(rig.steerable && has(WEIR_CAP_ASYNC_HOST_FN), "gates and queued host functions");
+    weir_stream_t stream = acquire("A");
+    weir_trace_t trace = start_trace();
+    gate_t *closed = gate(stream);
+    ok(weir_stream_launch(stream, fail_work, NULL, NULL));
+    ok(weir_stream_release(stream));
+    open_gate(closed);
+    end_trace(trace);
+    ok(weir_device_refresh(rig.device));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_device_synchronize(rig.device, LONG));
+    ok(weir_device_synchronize(rig.device, LONG));
+}
+
+CASE(a_trace_leaves_the_core_its_own_events) {
+    need_that(rig.simulated && has_device_times(), "the simulator's device times");
+    reopen((weir_config_t){.max_events = 64});
+    weir_stream_t stream = acquire("A");
+    weir_notifier_t notifier = new_notifier();
+    notice_t notice = {0};
+    gate_t *first = gate(stream);
+    (void)start_trace();
+    for (int i = 0; i < 20; i++) ok(weir_stream_submit(stream, return_code, &(int){0}, NULL));
+    ok(weir_stream_notify(stream, notifier, take_notice, &notice));
+    (void)gate(stream);
+    open_gate(first);
+    dispatch_until(notifier, &notice.runs, 1);
 }
 
 CASE(leases_flags_faults_recoveries_and_steps_are_shown) {
@@ -268,6 +305,8 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(each_stream_has_a_track_and_each_wait_an_arrow),
         TEST(a_slice_lasts_as_long_as_the_device_took),
+        TEST(a_fault_that_only_a_trace_or_a_refresh_has_seen_is_still_told),
+        TEST(a_trace_leaves_the_core_its_own_events),
         TEST(leases_flags_faults_recoveries_and_steps_are_shown),
         TEST(only_what_happens_while_it_is_enabled_is_recorded),
         TEST(names_stay_text),

@@ -1,0 +1,239 @@
+#include "observe/checker.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/options.h"
+#include "observe/conflicts.h"
+
+struct weir__checker {
+    weir__runtime_t *runtime;
+    uv_mutex_t lock; /* guards the rest, and each stream's `line`; it is taken alone */
+    weir__shadow_t shadow;
+    weir__line_t *lines;
+    weir__line_t never; /* of deferred frees, which nothing comes after */
+    uint64_t races;
+    bool failed; /* memory ran out, so it has stopped */
+    bool told_of_failure;
+    bool told_of_forgetting;
+};
+
+weir_status_t weir__checker_create(weir__runtime_t *runtime, weir__checker_t **out) {
+    char value[64];
+    const char *given = weir__option(runtime->options, "check");
+    weir__text_copy(value, sizeof value, given != NULL ? given : "none");
+    weir__text_lower(value);
+    if (strcmp(value, "none") == 0) return WEIR_OK;
+    if (strcmp(value, "races") != 0) return WEIR__INVALID("check is \"%s\"; it must be races or none", value);
+    weir__checker_t *checker = calloc(1, sizeof *checker);
+    weir_status_t status = checker != NULL ? weir__mutex_init(&checker->lock) : WEIR__NO_MEMORY("the race checker");
+    if (status != WEIR_OK) {
+        free(checker);
+        return status;
+    }
+    checker->runtime = runtime;
+    weir__shadow_init(&checker->shadow);
+    *out = checker;
+    return WEIR_OK;
+}
+
+void weir__checker_free(weir__checker_t *checker) {
+    weir__shadow_free(&checker->shadow);
+    for (weir__line_t *line = checker->lines, *next; line != NULL; line = next) {
+        next = line->next;
+        weir__stamp_release((weir__stamp_t *)line->follows);
+        free(line);
+    }
+    uv_mutex_destroy(&checker->lock);
+    free(checker);
+}
+
+weir_status_t weir__checker_count(weir__checker_t *checker, uint64_t *out) {
+    uv_mutex_lock(&checker->lock);
+    bool failed = checker->failed;
+    if (!failed) *out = checker->races;
+    uv_mutex_unlock(&checker->lock);
+    return failed ? WEIR__NO_MEMORY("the race checker, which has stopped") : WEIR_OK;
+}
+
+/* ---- Under the lock. False or NULL means that memory ran out. ---- */
+
+static weir__line_t *add_line(weir__checker_t *checker) {
+    weir__line_t *line = calloc(1, sizeof *line);
+    if (line == NULL) return NULL;
+    line->next = checker->lines;
+    return checker->lines = line;
+}
+
+static weir__line_t *line_of(weir__checker_t *checker, weir__stream_t *stream) {
+    if (stream->line == NULL) stream->line = add_line(checker);
+    return stream->line;
+}
+
+static void set_follows(weir__line_t *line, weir__stamp_t *clock) {
+    weir__stamp_retain(clock);
+    weir__stamp_release((weir__stamp_t *)line->follows);
+    line->follows = (weir__clock_t *)clock;
+}
+
+/* The line of an earlier import of that native stream; else one that nothing needs any more, or a new one. */
+static weir__line_t *line_for_native(weir__checker_t *checker, const weir__device_t *device, const void *native) {
+    weir__line_t *spare = NULL;
+    for (weir__line_t *line = checker->lines; line != NULL; line = line->next) {
+        if (line->device == device && line->native == native) return line;
+        if (line->device != NULL && line->imports == 0 && line->known_to_host == line->submitted) spare = line;
+    }
+    if (spare == NULL && (spare = add_line(checker)) == NULL) return NULL;
+    set_follows(spare, NULL);
+    spare->device = device;
+    spare->native = native;
+    return spare;
+}
+
+/* What is known of a call before the lock is taken, and what is to be said after it. */
+typedef struct {
+    const weir__news_t *news;
+    weir__work_t work;
+    weir__stream_t *twin; /* of an import: Weir's own stream with that native one */
+    const void *native;
+    weir__conflicts_t conflicts;
+} call_t;
+
+static bool import(weir__checker_t *checker, const call_t *call) {
+    weir__stream_t *stream = call->news->stream;
+    if (stream->line != NULL) stream->line->imports--;
+    stream->line =
+        call->twin != NULL ? line_of(checker, call->twin) : line_for_native(checker, stream->device, call->native);
+    if (stream->line != NULL) stream->line->imports++;
+    return stream->line != NULL;
+}
+
+static weir__attempt_t attempt_at(const weir__news_t *news, size_t index) {
+    const weir_access_t *access = &news->accesses[index];
+    return (weir__attempt_t){.actor = (access->flags & WEIR__ACCESS_BY_CALLER) != 0 ? WEIR__BY_CALLER : WEIR__BY_STREAM,
+                             .range = {(void *)access->address, access->flags != 0 ? access->size : 0},
+                             .index = index,
+                             .writes = (access->flags & WEIR_ACCESS_WRITE) != 0};
+}
+
+static bool remember(weir__checker_t *checker, const call_t *call) {
+    weir__work_t *work = malloc(sizeof *work);
+    if (work == NULL) return false;
+    *work = call->work;
+    work->references = 1;
+    bool complete = true;
+    for (size_t i = 0; i < call->news->access_count && complete; i++) {
+        weir__attempt_t attempt = attempt_at(call->news, i);
+        if (attempt.actor != WEIR__BY_STREAM || attempt.range.size == 0) continue;
+        complete = weir__shadow_add(&checker->shadow, attempt.range, (weir__touch_t){work, i, attempt.writes});
+    }
+    weir__work_release(work);
+    return complete;
+}
+
+static bool submit(weir__checker_t *checker, call_t *call, weir__line_t *line) {
+    for (size_t i = 0; i < call->news->access_count; i++) {
+        weir__attempt_t attempt = attempt_at(call->news, i);
+        if (attempt.actor == WEIR__BY_STREAM) {
+            attempt.line = line;
+            attempt.clock = line->follows;
+        }
+        weir__conflicts_find(&call->conflicts, &checker->shadow, &attempt);
+    }
+    weir__conflicts_end(&call->conflicts);
+    call->work.tick = (weir__tick_t){line, ++line->submitted};
+    return remember(checker, call);
+}
+
+/* Until a deferred free is carried out, its memory counts as written by work that nothing can follow. */
+static bool free_memory(weir__checker_t *checker, call_t *call) {
+    bool deferred = call->news->kind == WEIR__NEWS_FREE_DEFERRED;
+    weir__attempt_t attempt = attempt_at(call->news, 0);
+    attempt.actor = deferred ? WEIR__BY_DEFERRED_FREE : WEIR__BY_FREE;
+    attempt.line = &checker->never;
+    attempt.clock = (const weir__clock_t *)call->news->stamp;
+    if (call->news->kind != WEIR__NEWS_FREED) weir__conflicts_find(&call->conflicts, &checker->shadow, &attempt);
+    weir__conflicts_end(&call->conflicts);
+    call->work = (weir__work_t){.tick = {&checker->never, 1}, .device = -1};
+    return weir__shadow_erase(&checker->shadow, attempt.range) && (!deferred || remember(checker, call));
+}
+
+static bool follow(weir__checker_t *checker, call_t *call) {
+    const weir__news_t *news = call->news;
+    if (news->kind == WEIR__NEWS_IMPORTED) return import(checker, call);
+    if (news->kind == WEIR__NEWS_LEARNED) {
+        weir__clock_tell_host((const weir__clock_t *)news->stamp);
+        return true;
+    }
+    if (news->stream == NULL) return free_memory(checker, call);
+
+    weir__line_t *line = line_of(checker, news->stream);
+    if (line == NULL) return false;
+    if (news->kind == WEIR__NEWS_SUBMITTING) return submit(checker, call, line);
+    if (news->kind == WEIR__NEWS_WAITED)
+        return weir__clock_join(&line->follows, (const weir__clock_t *)news->stamp, NULL);
+    if (news->kind == WEIR__NEWS_WAITS_DROPPED) {
+        set_follows(line, news->stamp);
+        return true;
+    }
+    weir__clock_t *clock = (weir__clock_t *)*news->out_stamp;
+    bool joined = weir__clock_join(&clock, NULL, line);
+    *news->out_stamp = (weir__stamp_t *)clock;
+    return joined;
+}
+
+/* ---- Without it ---- */
+
+static void find_twin(call_t *call) {
+    weir__stream_t *imported = call->news->stream;
+    weir__lock(&imported->monitor);
+    call->native = imported->queue->native.native;
+    weir__unlock(&imported->monitor);
+    WEIR__EACH_STREAM (stream, imported->device) {
+        weir__lock(&stream->monitor);
+        if (!weir__is_imported(stream) && stream->queue->made && stream->queue->native.native == call->native)
+            call->twin = stream;
+        weir__unlock(&stream->monitor);
+    }
+}
+
+static void name_work(call_t *call) {
+    weir__stream_t *stream = call->news->stream;
+    call->work.device = stream->device->index;
+    weir__text_copy(call->work.name, sizeof call->work.name, call->news->name);
+    weir__lock(&stream->monitor);
+    weir__text_copy(call->work.stream, sizeof call->work.stream, stream->name);
+    weir__unlock(&stream->monitor);
+}
+
+static bool is_new(bool *told, bool condition) {
+    bool first = condition && !*told;
+    *told = *told || condition;
+    return first;
+}
+
+void weir__checker_hear(weir__checker_t *checker, const weir__news_t *news) {
+    if (news->kind != WEIR__NEWS_WAITED && (news->kind < WEIR__NEWS_SUBMITTING || news->kind > WEIR__NEWS_FREED))
+        return;
+    if (news->kind == WEIR__NEWS_SUBMITTING && news->access_count == 0) return;
+    call_t call = {.news = news};
+    if (news->kind == WEIR__NEWS_SUBMITTING) name_work(&call);
+    if (news->kind == WEIR__NEWS_IMPORTED) find_twin(&call);
+
+    uv_mutex_lock(&checker->lock);
+    if (!checker->failed) checker->failed = !follow(checker, &call) || call.conflicts.incomplete;
+    checker->races += call.conflicts.count;
+    bool fails = is_new(&checker->told_of_failure, checker->failed);
+    bool forgets = is_new(&checker->told_of_forgetting, checker->shadow.has_forgotten);
+    uv_mutex_unlock(&checker->lock);
+
+    weir__log_t *log = &checker->runtime->log;
+    weir__conflicts_report(&call.conflicts, log, &call.work);
+    if (fails) weir__log_always(log, WEIR_LOG_WARNING, "the race checker has run out of memory, and stops");
+    if (!forgets) return;
+    weir__log_always(log, WEIR_LOG_WARNING,
+                     "work that nobody has waited for touches over %d ranges; the race checker forgets the "
+                     "older half, and may miss races with them",
+                     WEIR__MOST_SPANS);
+}

@@ -1,0 +1,47 @@
+/* For each byte, each stream's last read and last write of it that the host does not know to be done. Bytes with the
+ * same history form one span. The caller provides the lock. */
+#ifndef WEIR_OBSERVE_SHADOW_H
+#define WEIR_OBSERVE_SHADOW_H
+
+#include "observe/clocks.h"
+
+/* Beyond this many spans of work in flight, the older half is forgotten. */
+enum { WEIR__MOST_SPANS = 1 << 18 };
+
+typedef struct {
+    size_t references;
+    weir__tick_t tick;
+    size_t last_conflict; /* the checker's: its place, from 1, in the list of the check under way */
+    int device;
+    char stream[WEIR__NAME_SIZE];
+    char name[WEIR__NAME_SIZE];
+} weir__work_t;
+
+void weir__work_release(weir__work_t *work);
+
+typedef struct {
+    weir__work_t *work; /* held */
+    size_t index;       /* among the work's accesses */
+    bool writes;
+} weir__touch_t;
+
+typedef struct {
+    weir__ranges_t tree;
+    weir__link_t spans; /* least recently touched first */
+    size_t count;
+    size_t sweep_at;
+    bool has_forgotten;
+} weir__shadow_t;
+
+void weir__shadow_init(weir__shadow_t *shadow);
+void weir__shadow_free(weir__shadow_t *shadow);
+
+/* Calls `visit` for each touch on each span in the range, with the part of the range that the span covers. */
+void weir__shadow_visit(const weir__shadow_t *shadow, weir__range_t range,
+                        void (*visit)(const weir__touch_t *touch, weir__range_t part, void *arg), void *arg);
+
+/* These two give false if memory runs out. */
+bool weir__shadow_add(weir__shadow_t *shadow, weir__range_t range, weir__touch_t touch);
+bool weir__shadow_erase(weir__shadow_t *shadow, weir__range_t range);
+
+#endif
