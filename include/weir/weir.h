@@ -377,8 +377,9 @@ WEIR_API weir_status_t weir_event_elapsed(weir_event_t start, weir_event_t end, 
 /* ---- Recovery ---- */
 
 enum {
-    WEIR_RECOVER_FORCE = 1 << 0,       /* drop healthy work that is still pending at the deadline */
-    WEIR_RECOVER_WHOLE_DEVICE = 1 << 1 /* may use the vendor's device-wide abort, which hits the host's streams too */
+    WEIR_RECOVER_FORCE = 1 << 0,        /* drop healthy work that is still pending at the deadline */
+    WEIR_RECOVER_WHOLE_DEVICE = 1 << 1, /* may use the vendor's device-wide abort, which hits the host's streams too */
+    WEIR_RECOVER_LEASES = 1 << 2        /* the caller speaks for every lease's holder, so none keeps its fault */
 };
 
 typedef struct {
@@ -399,15 +400,15 @@ WEIR_API weir_status_t weir_device_stop(weir_device_t device, uint32_t flags);
 
 /* [waits] Drains the stream's healthy work, drops what is behind a fault, and replaces the native stream. The handle,
  * name, priority and memory stay. After WEIR_OK the stream works, and its old work no longer runs. `options` is
- * optional; WHOLE_DEVICE has no effect here. An imported stream is probed instead, and cleared if it is healthy.
- * Gives TIMEOUT while healthy work is pending (unless FORCE), or work that cannot be stopped still runs; dropped work
- * gets at least 100 ms to stop. Gives the device's own fault if it has one, and WOULD_DEADLOCK in a submit function.
- * After any failure the stream works or reports an error, and another call finishes the job. */
+ * optional; WHOLE_DEVICE and LEASES have no effect here. An imported stream is probed instead, and cleared if it is
+ * healthy. Gives TIMEOUT while healthy work is pending (unless FORCE), or work that cannot be stopped still runs;
+ * dropped work gets at least 100 ms to stop. Gives the device's own fault if it has one, and WOULD_DEADLOCK in a submit
+ * function. After any failure the stream works or reports an error, and another call finishes the job. */
 WEIR_API weir_status_t weir_stream_recover(weir_stream_t stream, const weir_recover_options_t *options,
                                            uint64_t timeout);
 
 /* [waits] Does the same for every stream that Weir made on the device, and mends the device. A lease that faulted or
- * lost work keeps its fault until its holder releases it or passes it to weir_stream_recover.
+ * lost work keeps its fault until its holder releases it or passes it to weir_stream_recover, unless LEASES is set.
  * Gives DEVICE_LOST for what cannot be mended. */
 WEIR_API weir_status_t weir_device_recover(weir_device_t device, const weir_recover_options_t *options,
                                            uint64_t timeout);
@@ -416,6 +417,18 @@ WEIR_API weir_status_t weir_device_recover(weir_device_t device, const weir_reco
 
 typedef enum { WEIR_MEMORY_DEVICE = 0, WEIR_MEMORY_PINNED_HOST = 1 } weir_memory_t;
 typedef enum { WEIR_COPY_TO_DEVICE = 0, WEIR_COPY_TO_HOST = 1, WEIR_COPY_ON_DEVICE = 2 } weir_copy_t;
+
+typedef struct {
+    size_t struct_size;
+    void *start;
+    size_t size;
+    weir_device_t device;
+    weir_memory_t kind;
+    int32_t freed; /* 1 if it waits in weir_memory_free_after */
+} weir_allocation_t;
+
+/* [local] The allocation of this runtime that holds the address. If there is none, all fields are zero. */
+WEIR_API weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_t *out);
 
 /* [driver] The device's free and total bytes. UNSUPPORTED where the vendor cannot tell, or cannot without activating
  * a device that is not yet in use. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/arguments.h"
 #include "base/error.h"
 #include "core/driver.h"
 #include "core/enqueue.h"
@@ -53,6 +54,23 @@ weir_status_t weir__range_check(const weir__device_t *device, const char *name, 
     uv_rwlock_rdunlock(&device->runtime->memory_lock);
     *out_known = found != NULL;
     return status;
+}
+
+weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_t *out) {
+    WEIR__REQUIRE(out);
+    WEIR__PIN_RUNTIME(pinned, runtime);
+    weir_allocation_t described = {0};
+    uv_rwlock_rdlock(&pinned->runtime->memory_lock);
+    const allocation_t *found = weir__ranges_find(&pinned->runtime->allocations, address);
+    if (found != NULL) {
+        described = (weir_allocation_t){0,           found->range.start, found->range.size, {found->device->handle},
+                                        found->kind, found->doomed};
+    }
+    uv_rwlock_rdunlock(&pinned->runtime->memory_lock);
+    weir_status_t status = weir__struct_check(out, WEIR__SIZE_THROUGH(weir_allocation_t, freed));
+    if (status == WEIR_OK) weir__struct_write(out, &described, sizeof described);
+    weir__unpin(pinned);
+    return WEIR__FINISH(status);
 }
 
 static bool enrol(allocation_t *allocation) {

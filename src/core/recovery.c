@@ -22,7 +22,7 @@ typedef struct {
     weir_recover_options_t options;
     uint64_t began;
     uint64_t deadline;
-    bool keep_loss;
+    bool of_device;
 } plan_t;
 
 #define EACH_OWN_STREAM(stream, device)                                                                                \
@@ -137,7 +137,8 @@ static weir_status_t begin(weir__device_t *device, const weir_recover_options_t 
     weir_status_t status = weir__struct_read(&out->options, sizeof out->options, options,
                                              WEIR__SIZE_THROUGH(weir_recover_options_t, flags));
     if (status == WEIR_OK)
-        status = weir__flags_check(out->options.flags, WEIR_RECOVER_FORCE | WEIR_RECOVER_WHOLE_DEVICE);
+        status =
+            weir__flags_check(out->options.flags, WEIR_RECOVER_FORCE | WEIR_RECOVER_WHOLE_DEVICE | WEIR_RECOVER_LEASES);
     if (status == WEIR_OK) status = weir__check_outside_submit();
     if (status == WEIR_OK) status = weir__check_open(device->runtime);
     if (status == WEIR_OK) status = weir__driver_enter(device->runtime);
@@ -204,13 +205,13 @@ static weir_status_t probe_import(weir__queue_t *queue, const plan_t *plan) {
 
 static weir_status_t rebuild_queue(weir__queue_t *queue, const plan_t *plan) {
     weir__stream_t *stream = queue->stream;
-    weir__replacement_t how = {.keep_loss = plan->keep_loss};
+    weir__replacement_t how = {.keep_loss = plan->of_device && (plan->options.flags & WEIR_RECOVER_LEASES) == 0};
     weir__lock(&stream->monitor);
     how.options = stream->options;
     weir__unlock(&stream->monitor);
     weir_status_t status = amend_options(stream->device->runtime, plan->options.options, &how.options);
     if (status == WEIR_OK) status = drain(queue, plan);
-    if (status == WEIR_OK && !plan->keep_loss) status = weir__device_report(stream->device);
+    if (status == WEIR_OK && !plan->of_device) status = weir__device_report(stream->device);
     return status == WEIR_OK ? weir__queue_renew(queue, &how, stop_deadline(plan)) : status;
 }
 
@@ -346,7 +347,7 @@ static weir_status_t rebuild_all(weir__device_t *device, plan_t *plan) {
 }
 
 static weir_status_t recover_device(weir__device_t *device, plan_t *plan) {
-    plan->keep_loss = true;
+    plan->of_device = true;
     atomic_fetch_add(&device->recoveries, 1);
     weir_status_t status = quiesce(device, plan);
     if (status == WEIR_OK) status = repair(device, plan);

@@ -46,7 +46,7 @@ static void follow(weir__monitor_state_t *state, weir__transition_t transition) 
         state->running = state->waiting;
         state->waiting = NULL;
     }
-    if (!weir__profiler_records(&state->profiler)) return;
+    if (state->running == NULL || !weir__profiler_records(&state->profiler)) return;
     state->running->recorded = true;
     (void)weir_trace_enable(state->running->trace, true);
     (void)weir_trace_step(state->running->trace, state->profiler.status.current_step);

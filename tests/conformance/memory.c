@@ -29,6 +29,24 @@ CASE(memory_is_aligned_and_freed_once) {
     expect_message("belongs to device 0");
 }
 
+static weir_allocation_t find(const void *address) {
+    weir_allocation_t found = {.struct_size = sizeof found, .size = 1};
+    ok(weir_memory_find(rig.runtime, address, &found));
+    return found;
+}
+
+CASE(an_address_finds_its_allocation) {
+    char *memory = allocate(WEIR_MEMORY_PINNED_HOST, 100);
+    weir_allocation_t wanted = {sizeof wanted, memory, 100, rig.device, WEIR_MEMORY_PINNED_HOST, 0};
+    weir_allocation_t found = find(memory + 99);
+    assert_memory_equal(&found, &wanted, sizeof found);
+    assert_int_equal(find(memory + 100).size + find(NULL).size, 0);
+    ok(weir_memory_free_after(rig.device, memory, NULL, 0));
+    assert_int_equal(find(memory).freed, 1);
+    ok(weir_device_synchronize(rig.device, LONG));
+    assert_int_equal(find(memory).size, 0);
+}
+
 CASE(running_out_of_memory_is_no_fault) {
     void *memory = NULL;
     expect(WEIR_ERROR_OUT_OF_MEMORY, weir_memory_alloc(rig.device, WEIR_MEMORY_DEVICE, (size_t)1 << 50, &memory));
@@ -227,6 +245,7 @@ CASE(a_fault_alone_frees_nothing) {
 
 static const struct CMUnitTest tests[] = {
     TEST(memory_is_aligned_and_freed_once),
+    TEST(an_address_finds_its_allocation),
     TEST(running_out_of_memory_is_no_fault),
     TEST(memory_info_is_true_or_unsupported),
     TEST(data_makes_the_round_trip_from_any_host_memory),

@@ -403,6 +403,17 @@ CASE(work_that_a_submitter_adds_during_a_recovery_is_aborted_too) {
     ok(finish(recovery));
 }
 
+CASE(a_caller_that_speaks_for_all_leases_mends_them_in_one_call) {
+    weir_stream_t stream = acquire("A");
+    fault_now(stream);
+    weir_event_t lost = new_event(0);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_record(lost, stream));
+    ok(weir_device_recover(
+        rig.device, &(weir_recover_options_t){sizeof(weir_recover_options_t), .flags = WEIR_RECOVER_LEASES}, LONG));
+    assert_works(stream);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(lost));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(recovery_keeps_handles_names_priorities_and_memory),
     TEST(stream_recovery_touches_one_stream),
@@ -421,5 +432,6 @@ static const struct CMUnitTest tests[] = {
     TEST(nobody_takes_the_place_that_a_recovery_frees),
     TEST(late_news_of_a_device_fault_does_not_undo_its_repair),
     TEST(work_that_a_submitter_adds_during_a_recovery_is_aborted_too),
+    TEST(a_caller_that_speaks_for_all_leases_mends_them_in_one_call),
 };
 GROUP(recovery);
