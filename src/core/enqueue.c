@@ -7,8 +7,7 @@
 #include "core/progress.h"
 #include "core/queue.h"
 
-/* Hidden marks of each sort may use one part in this many of a device's events, so that they do not starve the user's.
- */
+/* So as not to starve the user's, hidden marks of each sort may use one part in this many of a device's events. */
 enum { HIDDEN_SHARE = 8 };
 
 #define REFUSAL_PATIENCE WEIR_MS(100)

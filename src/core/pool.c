@@ -30,6 +30,15 @@ weir_status_t weir__pool_replace(weir__queue_t *queue, uint64_t deadline) {
     return weir__device_checked(device, weir__queue_renew(queue, &how, deadline));
 }
 
+/* EXHAUSTED can also mean that there is no thread to ask the vendor with, which no wait for a slot will mend. */
+static bool was_refused(weir__stream_t *stream, weir_status_t status) {
+    if (status != WEIR_ERROR_EXHAUSTED) return false;
+    weir__lock(&stream->monitor);
+    bool made = stream->queue->made;
+    weir__unlock(&stream->monitor);
+    return !made;
+}
+
 /* Gives OK, or an error that says nothing about the slot. */
 static weir_status_t examine(weir__stream_t *stream, uint64_t deadline) {
     weir__point_t end = weir__stream_end(stream, false);
@@ -49,7 +58,7 @@ static weir_status_t examine(weir__stream_t *stream, uint64_t deadline) {
     if (unfit) status = weir__pool_replace(queue, awaited ? 0 : deadline);
     weir__queue_release(queue);
     bool expected = !weir__is_error(status) || weir__is_fault(status) || status == WEIR_ERROR_TIMEOUT ||
-                    status == WEIR_ERROR_EXHAUSTED;
+                    was_refused(stream, status);
     return expected ? WEIR_OK : status;
 }
 
@@ -159,17 +168,17 @@ static weir_status_t prepare(weir__stream_t **stream, request_t *request,
     weir__device_t *device = (*stream)->device;
     weir__unlock(&device->monitor);
     weir_status_t status = make(*stream, request->options.priority);
+    bool refused = was_refused(*stream, status);
     if (status != WEIR_OK) {
         weir__stream_let_go(*stream);
         *stream = NULL;
     }
     weir__lock(&device->monitor);
-    if (status == WEIR_ERROR_EXHAUSTED) {
+    if (refused) {
         request->refused = true;
         *request->refusal = weir__fault_from_cause(status);
     }
-    return status == WEIR_ERROR_EXHAUSTED || status == WEIR_ERROR_TIMEOUT || status == WEIR_NOT_READY ? WEIR_OK
-                                                                                                      : status;
+    return refused || status == WEIR_ERROR_TIMEOUT || status == WEIR_NOT_READY ? WEIR_OK : status;
 }
 
 /* One pass through the choices. Needs the device's lock, and lets go of it meanwhile. */

@@ -35,6 +35,19 @@ static weir__point_t end_of_healthy_work(weir__queue_t *queue) {
     return (weir__point_t){queue, out_of_reach ? queue->last_mark : queue->last_work, NULL};
 }
 
+/* A fault that comes meanwhile moves the end back, and the work ahead of it is still healthy. */
+static weir_status_t await_healthy_work(weir__point_t end, uint64_t deadline) {
+    for (;;) {
+        weir_status_t status = weir__point_wait(end, deadline, NULL);
+        if (!weir__is_fault(status)) return status;
+        uint64_t failed = end.position;
+        weir__lock(&end.queue->stream->monitor);
+        end = end_of_healthy_work(end.queue);
+        weir__unlock(&end.queue->stream->monitor);
+        if (end.position >= failed) return WEIR_OK;
+    }
+}
+
 weir_status_t weir__queue_drain(weir__queue_t *queue, uint64_t deadline) {
     weir__monitor_t *monitor = &queue->stream->monitor;
     weir__lock(monitor);
@@ -47,8 +60,7 @@ weir_status_t weir__queue_drain(weir__queue_t *queue, uint64_t deadline) {
     weir__unlock(monitor);
     if (submitting) return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "another thread is still submitting work");
 
-    weir_status_t status = weir__point_wait(end, deadline, NULL);
-    return weir__is_fault(status) ? WEIR_OK : status;
+    return await_healthy_work(end, deadline);
 }
 
 void weir__queue_halt(weir__queue_t *queue, const char *reason) {

@@ -54,7 +54,8 @@ static int write_events(weir__trace_file_t *file, const char *events, size_t siz
 }
 
 static weir_status_t refuse(const char *path, int error) {
-    return WEIR__FAIL(WEIR_ERROR_UNAVAILABLE, "cannot write the trace \"%s\": %s", path,
+    return WEIR__FAIL(error == ENOMEM ? WEIR_ERROR_OUT_OF_MEMORY : WEIR_ERROR_UNAVAILABLE,
+                      "cannot write the trace \"%s\": %s", path,
                       error == EWOULDBLOCK ? "another trace is writing it" : uv_strerror(-error));
 }
 

@@ -316,6 +316,29 @@ CASE(work_ahead_of_a_failed_wait_is_healthy) {
     }
 }
 
+static weir_status_t recover_for_a_while(void *stream) {
+    return weir_stream_recover(*(weir_stream_t *)stream, NULL, WEIR_MS(200));
+}
+
+CASE(a_fault_during_the_drain_spares_the_work_ahead_of_it) {
+    need_stream_faults();
+    need(WEIR_CAP_ABORT);
+    need_that(has_safe_events(), "events that are safe behind a fault");
+    weir_stream_t stream = acquire("waiter");
+    weir_stream_t other = acquire("aborted");
+    gate_t *closed = gate(stream);
+    weir_event_t healthy = record(stream);
+    (void)gate(other);
+    ok(weir_stream_wait_stream(stream, other));
+    uint64_t calls = stats_of(rig.device).backend_calls;
+    task_t *recovery = start(recover_for_a_while, &stream);
+    eventually(stats_of(rig.device).backend_calls > calls || has_finished(recovery));
+    ok(weir_stream_abort(other));
+    expect(WEIR_ERROR_TIMEOUT, finish(recovery));
+    open_gate(closed);
+    ok(weir_event_synchronize(healthy, LONG));
+}
+
 typedef struct {
     atomic_bool over;
     weir_status_t (*call)(void);
@@ -429,6 +452,7 @@ static const struct CMUnitTest tests[] = {
     TEST(recovery_options_reach_the_new_streams_and_end_with_the_lease),
     TEST(native_work_that_came_after_an_abort_is_waited_for),
     TEST(work_ahead_of_a_failed_wait_is_healthy),
+    TEST(a_fault_during_the_drain_spares_the_work_ahead_of_it),
     TEST(nobody_takes_the_place_that_a_recovery_frees),
     TEST(late_news_of_a_device_fault_does_not_undo_its_repair),
     TEST(work_that_a_submitter_adds_during_a_recovery_is_aborted_too),
