@@ -26,7 +26,7 @@ if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
     weir_add_test(bench.onednn ${expect} "unpack NC1HWC0, 4-byte elements +oneDNN" $<TARGET_FILE:bench> --quick --only *NC1HWC0*)
   endif()
   weir_add_opencl_test(bench.opencl ${expect} "kernel launch .* record \\+ wait" $<TARGET_FILE:bench> opencl --quick)
-  foreach(fake IN ITEMS acl:cann8 acl:cann9 xpu:xre4 xpu:xre5 cuda:cuda)
+  foreach(fake IN LISTS weir_fakes)
     string(REPLACE : ";" fake ${fake})
     list(POP_FRONT fake backend name)
     weir_add_test(bench.${name} ${expect} "record \\+ wait +raw driver" $<TARGET_FILE:bench> ${backend} --quick

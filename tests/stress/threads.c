@@ -1,10 +1,11 @@
 /* Threads that use, break, recover and close the same objects at random. The sanitizers and the rig do most of the
  * judging; here, every accepted callback must run exactly once, and every status must be one that the call can give. */
 #include <stdio.h>
+#include <weir/observe.h>
 
 #include "rig.h"
 
-enum { THREADS = 6, SHARED = 4, ROUNDS = 1500 };
+enum { THREADS = 8, SHARED = 4, ROUNDS = 1500 };
 
 typedef struct {
     _Atomic uint64_t streams[SHARED];
@@ -132,15 +133,27 @@ static weir_status_t play(void *arg) {
     return WEIR_OK;
 }
 
+static void start_tracing(void) {
+    weir_trace_t trace;
+    ok(weir_trace_open(rig.runtime, "/dev/null", &trace));
+    ok(weir_trace_enable(trace, true));
+}
+
 CASE(threads_use_recover_and_close_the_same_objects) {
-    static const char *const drivers[] = {"", "sim.failure_mode=continue", "sim.without=all",
-                                          "sim.without=timed_wait+event_reuse", "sim.without=stream_query+event_query"};
+    static const char *const drivers[] = {"",
+                                          "sim.failure_mode=continue",
+                                          "sim.without=all",
+                                          "sim.without=timed_wait+event_reuse",
+                                          "sim.without=stream_query+event_query",
+                                          "check=races"};
     static arena_t arena;
-    for (unsigned run = 0; run < 2 * COUNT(drivers); run++) {
+    for (unsigned run = 0; run < 2 * COUNT(drivers) * scale(); run++) {
+        bool patient = run / COUNT(drivers) % 2 == 0;
         rig.options = drivers[run % COUNT(drivers)];
         reopen((weir_config_t){.pool_streams = 12, .max_events = 32});
-        arena = (arena_t){.notifier = new_notifier(), .seed = run * THREADS};
-        print_message("seeds from %u, options \"%s\"\n", run * THREADS, rig.options);
+        arena = (arena_t){.notifier = new_notifier(), .seed = first_seed() + run * THREADS};
+        print_message("seeds from %u, options \"%s\"\n", first_seed() + run * THREADS, rig.options);
+        if (run % 5 == 1) start_tracing();
         for (int i = 0; i < SHARED; i++) {
             arena.streams[i] = acquire("shared").id;
             arena.events[i] = new_event(0).id;
@@ -148,9 +161,9 @@ CASE(threads_use_recover_and_close_the_same_objects) {
         task_t *tasks[THREADS];
         for (int i = 0; i < THREADS; i++) tasks[i] = start(play, &arena);
         eventually(arena.rounds >= THREADS * ROUNDS);
-        weir_status_t status = weir_runtime_close(rig.runtime, run < COUNT(drivers) ? LONG : 0);
+        weir_status_t status = weir_runtime_close(rig.runtime, patient ? LONG : 0);
         for (int i = 0; i < THREADS; i++) ok(finish(tasks[i]));
-        if (run < COUNT(drivers) || status != WEIR_ERROR_TIMEOUT) ok(status);
+        if (patient || status != WEIR_ERROR_TIMEOUT) ok(status);
         eventually(count_threads("weir-reaper") == 0);
         assert_int_equal(arena.callbacks_owed, 0);
         restart_rig();

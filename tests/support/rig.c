@@ -35,6 +35,23 @@ int count_logged(const char *part) {
     return count;
 }
 
+void choose_backend(int argc, char **argv) {
+    if (argc == 3) rig = (rig_t){.backend = argv[1], .options = argv[2]};
+}
+
+static unsigned number_in(const char *variable) {
+    const char *text = getenv(variable);
+    return text != NULL ? (unsigned)strtoul(text, NULL, 10) : 1;
+}
+
+unsigned first_seed(void) {
+    return number_in("WEIR_TEST_SEED");
+}
+
+unsigned scale(void) {
+    return number_in("WEIR_TEST_SCALE");
+}
+
 weir_status_t try_to_open(weir_config_t config, weir_runtime_t *out) {
     char options[1024];
     (void)snprintf(options, sizeof options, "sim.devices=2,%s,%s", rig.options, config.options ? config.options : "");

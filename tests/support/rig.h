@@ -35,6 +35,13 @@ typedef struct {
 
 extern rig_t rig;
 
+/* Takes BACKEND and OPTIONS from a program's arguments, if it has them. */
+void choose_backend(int argc, char **argv);
+
+/* WEIR_TEST_SEED and WEIR_TEST_SCALE, which are 1 unless a soak sets them. */
+unsigned first_seed(void);
+unsigned scale(void);
+
 int rig_setup(void **state);
 int rig_teardown(void **state);
 #define TEST(function) cmocka_unit_test_setup_teardown(function, rig_setup, rig_teardown)

@@ -113,7 +113,7 @@ static void do_ordering(int stream) {
 
 CASE(random_programs_match_the_graph) {
     int racing = 0;
-    for (uint64_t seed = 1; seed <= PROGRAMS; seed++) {
+    for (uint64_t seed = first_seed(); seed < (uint64_t)first_seed() + PROGRAMS * scale(); seed++) {
         reopen((weir_config_t){.options = "check=races", .log = note_report});
         const weir_device_t devices[] = {rig.device, need_second_device()};
         memset(&model, 0, sizeof model);
@@ -125,7 +125,7 @@ CASE(random_programs_match_the_graph) {
             racing += do_work(below(STREAMS), seed);
         }
     }
-    assert_in_range(racing, PROGRAMS * MOST_WORK / 10, PROGRAMS * MOST_WORK * 9 / 10);
+    assert_in_range(racing / scale(), PROGRAMS * MOST_WORK / 10, PROGRAMS * MOST_WORK * 9 / 10);
 }
 
 /* Each at an address of its own, which is never followed. */

@@ -1,12 +1,7 @@
 /* What the hot paths may not do, counted by wrapping the allocator and the mutex at link time. */
-#include <stdlib.h>
-#include <string.h>
+#include "wraps.h"
 
-#include "rig.h"
-
-static _Thread_local long allocations;
 static _Thread_local long locks;
-static atomic_long live_blocks;
 
 typedef struct {
     weir_stream_t stream;
@@ -17,51 +12,6 @@ typedef struct {
 
 static _Thread_local locks_taken_t *noted;
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker chooses these names */
-#pragma GCC diagnostic ignored "-Wmissing-prototypes"
-void *__real_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size);
-void *__real_realloc(void *block, size_t size);
-int __real_posix_memalign(void **out, size_t alignment, size_t size);
-void __real_free(void *block);
-void __real_uv_mutex_lock(uv_mutex_t *mutex);
-int __real_uv_mutex_trylock(uv_mutex_t *mutex);
-
-static void count_allocation(bool is_new) {
-    allocations++;
-    if (is_new) atomic_fetch_add(&live_blocks, 1);
-}
-
-void *__wrap_malloc(size_t size) {
-    count_allocation(true);
-    return __real_malloc(size);
-}
-
-void *__wrap_calloc(size_t count, size_t size) {
-    count_allocation(true);
-    return __real_calloc(count, size);
-}
-
-void *__wrap_realloc(void *block, size_t size) {
-    count_allocation(block == NULL);
-    return __real_realloc(block, size);
-}
-
-int __wrap_posix_memalign(void **out, size_t alignment, size_t size) {
-    count_allocation(true);
-    return __real_posix_memalign(out, alignment, size);
-}
-
-void __wrap_free(void *block) {
-    if (block != NULL) atomic_fetch_sub(&live_blocks, 1);
-    __real_free(block);
-}
-
-char *__wrap_strdup(const char *text) {
-    char *copy = __wrap_malloc(strlen(text) + 1);
-    return copy != NULL ? memcpy(copy, text, strlen(text) + 1) : NULL;
-}
-
 static void count_lock(const uv_mutex_t *mutex) {
     locks++;
     if (noted == NULL) return;
@@ -70,23 +20,12 @@ static void count_lock(const uv_mutex_t *mutex) {
     if (i == noted->count && i < COUNT(noted->mutexes)) noted->mutexes[noted->count++] = mutex;
 }
 
-void __wrap_uv_mutex_lock(uv_mutex_t *mutex) {
-    count_lock(mutex);
-    __real_uv_mutex_lock(mutex);
-}
-
-int __wrap_uv_mutex_trylock(uv_mutex_t *mutex) {
-    count_lock(mutex);
-    return __real_uv_mutex_trylock(mutex);
-}
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-
 CASE(reads_and_switches_take_no_lock) {
     weir_stream_t stream = acquire("A");
     weir_event_t event = record(stream);
     weir_guard_t guard;
     ok(weir_stream_synchronize(stream, LONG));
-    locks = 0;
+    on_lock = count_lock;
     assert_int_equal(current_stream(rig.device).id != 0, true);
     ok(weir_guard_enter(&guard, stream));
     assert_int_equal(current_stream(rig.device).id, stream.id);
@@ -107,6 +46,7 @@ static weir_status_t note_locks(void *arg) {
     locks_taken_t *taken = noted = arg;
     weir_guard_t guard;
     weir_status_t status = WEIR_OK;
+    on_lock = count_lock;
     for (int i = 0; i < 200 && status == WEIR_OK; i++) {
         status = weir_guard_enter(&guard, taken->stream) || weir_stream_launch(taken->stream, bump, &runs, NULL) ||
                  weir_stream_submit(taken->stream, submit_bump, &runs, NULL) ||

@@ -130,6 +130,24 @@ static bool nobody_stirs_during_a_wait(weir_stream_t gated) {
     return before > 0 && count_sleeps() == before;
 }
 
+CASE(two_runtimes_share_the_device_and_nothing_else) {
+    weir_runtime_t other = open_another((weir_config_t){0});
+    weir_device_t device;
+    ok(weir_device_get(other, 0, &device));
+    weir_stream_t ours = acquire("ours");
+    weir_stream_t theirs = acquire_on(device, "theirs");
+    gate_t *closed = gate(ours);
+    ok(weir_set_current_stream(theirs, NULL));
+    assert_int_equal(current_stream(rig.device).id, default_stream().id);
+    fault_now(theirs);
+    ok(weir_device_stop(device, 0));
+    ok(weir_device_recover(device, NULL, LONG));
+    ok(weir_runtime_close(other, LONG));
+    expect(WEIR_NOT_READY, weir_stream_query(ours));
+    open_gate(closed);
+    assert_works(ours);
+}
+
 CASE(idle_threads_sleep) {
     const char *const drivers[] = {"", "sim.without=all"};
     for (size_t i = 0; i < COUNT(drivers); i++) {
@@ -195,8 +213,11 @@ CASE(a_forked_child_gets_forked_at_once) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(nothing_is_printed_unless_weir_log_asks), TEST(the_log_callback_cannot_deadlock_the_call_that_logs),
-        TEST(threads_are_named_and_take_no_signals),   TEST(idle_threads_sleep),
+        TEST(nothing_is_printed_unless_weir_log_asks),
+        TEST(the_log_callback_cannot_deadlock_the_call_that_logs),
+        TEST(threads_are_named_and_take_no_signals),
+        TEST(two_runtimes_share_the_device_and_nothing_else),
+        TEST(idle_threads_sleep),
         TEST(a_forked_child_gets_forked_at_once),
     };
     return cmocka_run_group_tests_name("guest", tests, NULL, NULL);

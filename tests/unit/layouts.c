@@ -147,8 +147,8 @@ static int64_t extent(size_t large) {
 
 CASE(random_shapes_match_the_formulas) {
     print_message("the best kernels here are %s\n", weir__best_kernels()->name);
-    seed = 1;
-    for (int round = 0; round < 900; round++) {
+    seed = first_seed();
+    for (unsigned round = 0; round < 900 * scale(); round++) {
         uint32_t size = 1U << below(4);
         uint32_t c0 = 8U << below(3);
         int64_t channels = below(2) == 0 ? (int64_t)(c0 * (1 + below(3))) : (int64_t)(1 + below(70));

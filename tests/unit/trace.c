@@ -317,6 +317,6 @@ int main(int argc, char **argv) {
         TEST(a_full_disk_is_logged_once_and_leaves_a_valid_file),
         TEST(the_variable_traces_every_runtime_until_exit),
     };
-    if (argc == 3) rig = (rig_t){argv[1], argv[2], .device_count = 0};
+    choose_backend(argc, argv);
     return cmocka_run_group_tests_name("trace", tests, NULL, NULL);
 }
