@@ -106,9 +106,10 @@ function(weir_set_up_library target)
   set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
                                              POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
   if(weir_linkage STREQUAL SHARED)
+    set(exports ${PROJECT_SOURCE_DIR}/src/package/${target}.map)
+    set_target_properties(${target} PROPERTIES LINK_DEPENDS ${exports})
     # nodelete: threads that exit after a dlclose still run Weir's destructor, and unloading libuv can harm a host's copy.
-    target_link_options(${target} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/package/exports.map
-                                          LINKER:-z,nodelete)
+    target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
   endif()
 endfunction()
 

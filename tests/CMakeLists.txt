@@ -5,8 +5,12 @@ if(NOT WEIR_CMOCKA_INCLUDE_DIR OR NOT WEIR_CMOCKA_LIBRARY)
                       "or configure with -DBUILD_TESTING=OFF.")
 endif()
 
-# A machine's own cards are hidden, so that the tests give the same result everywhere.
+# A machine's own cards are hidden, so that the tests give the same result everywhere. A cross build has only
+# the tests that start with one of its programs, since CMake puts the emulator in front of no others.
 function(weir_add_test name)
+  if(CMAKE_CROSSCOMPILING AND NOT TARGET ${ARGV1})
+    return()
+  endif()
   set(no_cards acl.library=/none,xpu.library=/none,cuda.library=/none,opencl.library=/none)
   add_test(NAME ${name} COMMAND ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
@@ -194,6 +198,7 @@ if(WEIR_MONITOR)
   add_dependencies(unit_hangs plugin_newer)
 
   add_subdirectory(bench)
+  add_subdirectory(fuzz)
   weir_add_test(program sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/program.sh $<TARGET_FILE:weir_program>
                 ${CMAKE_CURRENT_BINARY_DIR}/fakes)
 endif()
@@ -201,7 +206,7 @@ endif()
 weir_add_test(readme sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/readme.sh ${PROJECT_SOURCE_DIR})
 
 # These make builds of their own, so a sanitizer here would add nothing.
-if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
+if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize|--coverage")
   weir_add_test(package sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/package.sh ${PROJECT_SOURCE_DIR})
   weir_add_test(portable sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/portable.sh ${PROJECT_BINARY_DIR} ${CMAKE_CURRENT_BINARY_DIR})
   weir_add_test(plugin sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/plugin.sh ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})

@@ -279,8 +279,8 @@ struct weir__runtime {
     for (weir__stream_t * (stream) = (device)->first_stream; (stream) != NULL; (stream) = atomic_load(&(stream)->next))
 
 #define WEIR__EACH_DEVICE(device, runtime)                                                                             \
-    for (weir__device_t * (device) = (runtime)->devices; (device) < (runtime)->devices + (runtime)->device_count;      \
-         (device)++)
+    for (weir__device_t * (device) = (runtime)->devices;                                                               \
+         (device) != NULL && (device) < (runtime)->devices + (runtime)->device_count; (device)++)
 
 static inline bool weir__is_imported(const weir__stream_t *stream) {
     return stream->kind == WEIR_STREAM_IMPORTED;

@@ -8,7 +8,7 @@ include(CheckLanguage)
 check_language(CXX)
 find_path(WEIR_ONEDNN_INCLUDE_DIR dnnl.hpp)
 find_library(WEIR_ONEDNN_LIBRARY dnnl)
-if(CMAKE_CXX_COMPILER AND WEIR_ONEDNN_INCLUDE_DIR AND WEIR_ONEDNN_LIBRARY)
+if(NOT CMAKE_CROSSCOMPILING AND CMAKE_CXX_COMPILER AND WEIR_ONEDNN_INCLUDE_DIR AND WEIR_ONEDNN_LIBRARY)
   enable_language(CXX)
   add_library(bench_onednn MODULE onednn.cpp)
   target_include_directories(bench_onednn SYSTEM PRIVATE ${WEIR_ONEDNN_INCLUDE_DIR})
@@ -18,7 +18,7 @@ endif()
 target_compile_definitions(bench PRIVATE ONEDNN_MODULE="${CMAKE_CURRENT_BINARY_DIR}/libbench_onednn.so")
 
 # These show that it runs, and assert no speed.
-if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize")
+if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize|--coverage")
   set(expect sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh)
   weir_add_opencl_test(bench.sim ${expect} "PoCL native kernel.*1,984 streams.*\"ratio\": .*<svg" $<TARGET_FILE:bench> --quick
                        --json /dev/stdout --chart /dev/stdout)

@@ -1,4 +1,4 @@
-# A project that uses Weir, for tests/scripts/package.sh.
+# A project that uses Weir, for tests/scripts/package.sh and tests/audit/packages.sh.
 cmake_minimum_required(VERSION 3.16)
 project(consumer LANGUAGES C CXX)
 include(CTest)
@@ -8,6 +8,10 @@ if(WAY STREQUAL "subdirectory")
 elseif(WAY STREQUAL "fetch")
   include(FetchContent)
   FetchContent_Declare(weir SOURCE_DIR ${WEIR_SOURCE})
+  FetchContent_MakeAvailable(weir)
+elseif(WAY STREQUAL "git")
+  include(FetchContent)
+  FetchContent_Declare(weir GIT_REPOSITORY ${WEIR_SOURCE} GIT_TAG ${WEIR_COMMIT})
   FetchContent_MakeAvailable(weir)
 else()
   find_package(weir 0.1 REQUIRED)
