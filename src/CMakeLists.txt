@@ -16,9 +16,11 @@ set(weir_sources
   base/text.c
   base/thread.c
   base/waiting.c
+  core/allocation.c
   core/close.c
   core/copy.c
   core/current.c
+  core/deferred.c
   core/device.c
   core/driver.c
   core/enqueue.c
@@ -44,6 +46,7 @@ set(weir_sources
   core/runtime.c
   core/selection.c
   core/staging.c
+  core/stop.c
   core/stream.c
   core/stream_sources.c
   core/stream_status.c

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/allocation.h"
 #include "core/enqueue.h"
 #include "core/lease.h"
-#include "core/memory.h"
 #include "core/work.h"
 
 typedef struct {

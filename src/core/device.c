@@ -4,9 +4,9 @@
 #include "base/arguments.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "core/deferred.h"
 #include "core/driver.h"
 #include "core/fault.h"
-#include "core/memory.h"
 #include "core/observer.h"
 #include "core/pool.h"
 #include "core/progress.h"
@@ -106,9 +106,9 @@ static weir_status_t synchronize(weir__device_t *device, uint64_t deadline) {
     WEIR__EACH_STREAM (stream, device) {
         if (status == WEIR_OK && !weir__is_imported(stream)) status = wait_for_stream(stream, deadline);
     }
-    if (status == WEIR_OK) return weir__blame_device(device, weir__memory_collect(device));
+    if (status == WEIR_OK) return weir__blame_device(device, weir__deferred_collect(device));
     weir__cause_t cause = *weir__cause();
-    (void)weir__memory_collect(device);
+    (void)weir__deferred_collect(device);
     *weir__cause() = cause;
     return status;
 }

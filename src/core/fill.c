@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "core/allocation.h"
 #include "core/copy.h"
 #include "core/enqueue.h"
 #include "core/lease.h"
-#include "core/memory.h"
 
 #define FILL_PIECE ((size_t)1 << 20)
 

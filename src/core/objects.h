@@ -278,6 +278,10 @@ struct weir__runtime {
 #define WEIR__EACH_STREAM(stream, device)                                                                              \
     for (weir__stream_t * (stream) = (device)->first_stream; (stream) != NULL; (stream) = atomic_load(&(stream)->next))
 
+#define WEIR__EACH_OWN_STREAM(stream, device)                                                                          \
+    WEIR__EACH_STREAM (stream, device)                                                                                 \
+        if (!weir__is_imported(stream))
+
 #define WEIR__EACH_DEVICE(device, runtime)                                                                             \
     for (weir__device_t * (device) = (runtime)->devices;                                                               \
          (device) != NULL && (device) < (runtime)->devices + (runtime)->device_count; (device)++)

@@ -1,20 +1,21 @@
-/* Abort, stop and recovery: the stages of rebuild.h, in order, for one stream or for a device. */
+/* Recovery: the stages of rebuild.h, in order, for one stream or for a device. */
 #include <stdlib.h>
 
 #include "base/arguments.h"
 #include "base/options.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "core/deferred.h"
 #include "core/driver.h"
 #include "core/fault.h"
 #include "core/lease.h"
-#include "core/memory.h"
 #include "core/native_event.h"
 #include "core/observer.h"
 #include "core/progress.h"
 #include "core/queue.h"
 #include "core/rebuild.h"
 #include "core/selection.h"
+#include "core/stop.h"
 #include "core/stream.h"
 #include "core/strike.h"
 
@@ -24,75 +25,6 @@ typedef struct {
     uint64_t deadline;
     bool of_device;
 } plan_t;
-
-#define EACH_OWN_STREAM(stream, device)                                                                                \
-    WEIR__EACH_STREAM (stream, device)                                                                                 \
-        if (!weir__is_imported(stream))
-
-/* ---- Abort and stop ---- */
-
-static weir_status_t abort_stream(weir__stream_t *stream) {
-    weir__runtime_t *runtime = stream->device->runtime;
-    weir_status_t status = weir__driver_enter(runtime);
-    if (status != WEIR_OK) return status;
-    weir__queue_t *queue = weir__queue_of(stream);
-    weir__queue_halt(queue, "the stream was aborted");
-    status = weir__queue_abort(queue);
-    weir__queue_release(queue);
-    weir__driver_leave(runtime);
-    weir__faults_await_aftermath(runtime, WEIR_FOREVER);
-    return status;
-}
-
-weir_status_t weir_stream_abort(weir_stream_t stream) {
-    WEIR__PIN_STREAM(lease, stream);
-    return WEIR__FINISH_STREAM(lease, abort_stream(lease->stream));
-}
-
-/* Goes on after a failure, and gives the last one. */
-static weir_status_t abort_faulted_streams(weir__device_t *device) {
-    weir__fault_t failure = {.status = WEIR_OK};
-    EACH_OWN_STREAM (stream, device) {
-        weir__queue_t *queue = weir__queue_of(stream);
-        weir_status_t status = weir__queue_abort(queue);
-        if (status != WEIR_OK) failure = weir__fault_from_cause(status);
-        weir__queue_release(queue);
-    }
-    return failure.status == WEIR_OK ? WEIR_OK : weir__fault_to_cause(&failure);
-}
-
-static bool can_abort_whole(const weir__device_t *device, uint64_t flags) {
-    return (flags & WEIR_RECOVER_WHOLE_DEVICE) != 0 && device->runtime->backend.device_abort != NULL &&
-           atomic_load(&device->active);
-}
-
-static weir_status_t stop_device(weir__device_t *device, uint64_t flags) {
-    weir__fault_t fault = {.status = WEIR_ERROR_ABORTED, .text = "the device was stopped"};
-    weir__device_refresh(device); /* a fault that has happened comes first */
-    weir__strike_device(device, &fault, (flags & WEIR_RECOVER_WHOLE_DEVICE) != 0);
-    weir__device_wake(device);
-    if (!can_abort_whole(device, flags)) return abort_faulted_streams(device);
-
-    weir__binding_t bound;
-    weir_status_t status = weir__bind(device, &bound);
-    if (status == WEIR_OK) {
-        status = bound.backend->device_abort(bound.self, bound.index);
-        weir__unbind(&bound);
-    }
-    return status == WEIR_ERROR_UNSUPPORTED ? abort_faulted_streams(device) : weir__device_checked(device, status);
-}
-
-weir_status_t weir_device_stop(weir_device_t device, uint32_t flags) {
-    WEIR__PIN_DEVICE(pinned, device);
-    weir__runtime_t *runtime = pinned->handle.runtime;
-    weir_status_t status = weir__flags_check(flags, WEIR_RECOVER_WHOLE_DEVICE);
-    if (status == WEIR_OK && (status = weir__driver_enter(runtime)) == WEIR_OK) {
-        status = stop_device(pinned->device, flags);
-        weir__driver_leave(runtime);
-        weir__faults_await_aftermath(runtime, WEIR_FOREVER);
-    }
-    return WEIR__FINISH_DEVICE(pinned, status);
-}
 
 /* ---- Options ---- */
 
@@ -247,7 +179,7 @@ static weir_status_t recover_stream(weir__stream_t *stream, const plan_t *plan) 
     /* An import's old fault is no news about the device. */
     if (!weir__is_imported(stream) && atomic_load(&device->health) == WEIR_OK)
         status = weir__device_checked(device, status);
-    if (status == WEIR_OK) status = weir__memory_collect(device);
+    if (status == WEIR_OK) status = weir__deferred_collect(device);
     announce(device, stream, plan, status);
     return status;
 }
@@ -271,7 +203,7 @@ static weir_status_t await_stop(weir__queue_t *queue, const plan_t *plan) {
 
 static weir_status_t for_each_queue(weir__device_t *device, const plan_t *plan,
                                     weir_status_t (*stage)(weir__queue_t *queue, const plan_t *plan)) {
-    EACH_OWN_STREAM (stream, device) {
+    WEIR__EACH_OWN_STREAM (stream, device) {
         weir__queue_t *queue = weir__queue_of(stream);
         weir_status_t status = stage(queue, plan);
         weir__queue_release(queue);
@@ -295,8 +227,9 @@ static weir_status_t quiesce(weir__device_t *device, plan_t *plan) {
     if (status == WEIR_OK) status = check_not_lost(device);
     if (status != WEIR_OK) return status;
 
-    bool whole = can_abort_whole(device, plan->options.flags) && for_each_queue(device, plan, health_of) != WEIR_OK;
-    status = whole ? stop_device(device, plan->options.flags) : abort_faulted_streams(device);
+    bool whole =
+        weir__device_can_abort_whole(device, plan->options.flags) && for_each_queue(device, plan, health_of) != WEIR_OK;
+    status = whole ? weir__device_stop(device, plan->options.flags) : weir__device_abort_faulted(device);
     plan->deadline = stop_deadline(plan);
     if (status == WEIR_OK) status = for_each_queue(device, plan, await_stop);
     return status == WEIR_OK ? check_not_lost(device) : status;
@@ -335,7 +268,7 @@ static weir_status_t rebuild_all(weir__device_t *device, plan_t *plan) {
     const weir_backend_options_t *options = atomic_load(&device->options);
     weir_status_t status = amend_options(device->runtime, plan->options.options, &options);
     atomic_store(&device->options, options);
-    EACH_OWN_STREAM (stream, device) {
+    WEIR__EACH_OWN_STREAM (stream, device) {
         plan->deadline = stop_deadline(plan);
         if (status == WEIR_OK) status = rebuild(stream, plan);
     }
@@ -354,7 +287,7 @@ static weir_status_t recover_device(weir__device_t *device, plan_t *plan) {
     if (status == WEIR_OK) status = rebuild_all(device, plan);
     atomic_fetch_sub(&device->recoveries, 1);
     weir__device_wake(device);
-    if (status == WEIR_OK) status = weir__memory_collect(device);
+    if (status == WEIR_OK) status = weir__deferred_collect(device);
     if (status == WEIR_OK) status = weir__device_report(device);
     announce(device, NULL, plan, status);
     return status;

@@ -3,9 +3,9 @@
 
 #include "base/error.h"
 #include "core/copy.h"
+#include "core/deferred.h"
 #include "core/enqueue.h"
 #include "core/lease.h"
-#include "core/memory.h"
 #include "core/work.h"
 #include "tensor/converters.h"
 

@@ -1,0 +1,32 @@
+/* The set of blocks that Weir has allocated for its user. */
+#ifndef WEIR_CORE_ALLOCATION_H
+#define WEIR_CORE_ALLOCATION_H
+
+#include "core/observer.h"
+
+typedef struct {
+    weir__range_t range;
+    weir__device_t *device;
+    weir_memory_t kind;
+    bool doomed; /* a free has it; guarded by the memory lock */
+} weir__allocation_t;
+
+/* Checks one side of a copy, and says whether Weir allocated it. */
+weir_status_t weir__range_check(const weir__device_t *device, const char *name, const void *address, size_t size,
+                                bool on_host, bool *out_known);
+
+/* NULL if there is none. */
+weir__allocation_t *weir__allocation_any(weir__runtime_t *runtime);
+
+/* Claims the block for one free. Needs the memory lock, for writing. */
+weir_status_t weir__allocation_doom_locked(weir__device_t *device, void *pointer, weir__allocation_t **out);
+
+void weir__allocation_announce(weir__runtime_t *runtime, weir__news_kind_t kind, weir__range_t range,
+                               weir__stamp_t *stamp);
+
+/* For these two, the caller keeps the backend open. A block that the vendor will not free returns to the set, as
+ * `doomed_if_kept` says; NULL in `*allocation` tells that it is gone. */
+weir_status_t weir__allocation_create(weir__device_t *device, weir_memory_t kind, size_t size, void **out);
+weir_status_t weir__allocation_free(weir__allocation_t **allocation, bool doomed_if_kept);
+
+#endif
