@@ -155,6 +155,10 @@ weir_add_program(stress model weir::weir)
 weir_add_program(stress sweeps "wraps;weir_objects")
 weir_add_program(stress threads weir::weir)
 
+if(CMAKE_CROSSCOMPILING OR CMAKE_C_FLAGS MATCHES "-fsanitize=(address|thread)")
+  target_compile_definitions(unit_guest PRIVATE INSTRUMENTED)
+endif()
+
 weir_add_on_drivers(stress model)
 weir_add_test(stress.model.continue stress_model sim sim.failure_mode=continue)
 weir_add_on_drivers(stress sweeps)

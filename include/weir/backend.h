@@ -3,8 +3,9 @@
  * Pooling, recordings, deadlines, fault tracking and recovery are the core's. So is every gap: leave an optional slot
  * NULL and the core does without. A backend never calls weir.h, and a plug-in need not link libweir.
  *
- * Growth.    Structs start with their size and grow only at the end. Weir reads the part of a table that both sides
- *            know and takes the rest as NULL; a backend checks struct_size before it uses a field of a later version.
+ * Growth.    A struct that starts with its size grows only at the end, and the others never do. Weir reads the part of
+ *            a table that both sides know and takes the rest as NULL; a backend checks struct_size before it uses a
+ *            field of a later version.
  * Threads.   Slots are called from any thread, at the same time, and never from inside a host function. Slots that
  *            enqueue on one stream are called one at a time, though the user may enqueue on it meanwhile.
  * Binding.   `device` is in range, and is bound to the calling thread unless the slot says "unbound".
@@ -19,9 +20,9 @@
 #include <weir/weir.h>
 
 #if defined(__GNUC__)
-#define WEIR_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define WEIR__PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #else
-#define WEIR_PRINTF(format_index)
+#define WEIR__PRINTF(format_index)
 #endif
 
 #ifdef __cplusplus
@@ -48,10 +49,10 @@ struct weir_backend_host {
     const weir_backend_options_t *options; /* those that the runtime was opened with */
 
     /* Notes why the slot now running on this thread fails, and returns `status`. */
-    weir_status_t (*fail)(weir_status_t status, int vendor_code, const char *format, ...) WEIR_PRINTF(3);
+    weir_status_t (*fail)(weir_status_t status, int vendor_code, const char *format, ...) WEIR__PRINTF(3);
 
     /* Runs the user's log callback, so hold no lock. */
-    void (*log)(const weir_backend_host_t *host, weir_log_level_t level, const char *format, ...) WEIR_PRINTF(3);
+    void (*log)(const weir_backend_host_t *host, weir_log_level_t level, const char *format, ...) WEIR__PRINTF(3);
 
     /* The value of a full key, such as "acl.library", or NULL. It lives as long as the options. */
     const char *(*option)(const weir_backend_options_t *options, const char *key);
@@ -78,18 +79,18 @@ typedef struct {
 
 enum {
     /* A record behind a failed kernel harms other streams, so the core records only when the user asks. */
-    WEIR_BACKEND_EVENTS_SPREAD_FAULTS = 1 << 0,
+    WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS = 1 << 0,
     /* An event is good for one record; the core then destroys it and makes another. */
-    WEIR_BACKEND_EVENTS_SINGLE_USE = 1 << 1,
+    WEIR_BACKEND_QUIRK_EVENTS_SINGLE_USE = 1 << 1,
     /* A faulted stream refuses work with UNSUPPORTED or BACKEND; the core then waits up to 100 ms to learn of it. */
-    WEIR_BACKEND_REFUSALS_HIDE_FAULTS = 1 << 2
+    WEIR_BACKEND_QUIRK_REFUSALS_HIDE_FAULTS = 1 << 2
 };
 
 typedef struct {
     size_t struct_size;
     char name[64];
     uint64_t capabilities;   /* WEIR_CAP_*; the core clears those whose slots are NULL */
-    uint64_t quirks;         /* the flags above */
+    uint64_t quirks;         /* WEIR_BACKEND_QUIRK_* */
     uint64_t max_events;     /* 0 if unknown */
     uint64_t copy_alignment; /* that stream_copy needs of both addresses, at most 64; 0 if none */
 } weir_backend_device_t;

@@ -18,8 +18,8 @@ typedef enum {
     WEIR_LAYOUT_NC1HWC0 = 3,      /* rank 1 to 4; (a), (a, b) and (a, b, c) stand for (1, a, 1, 1) and so on */
     WEIR_LAYOUT_FRACTAL_Z = 4,    /* likewise; weights of one group */
     WEIR_LAYOUT_FRACTAL_NZ = 29,  /* rank 2 or more */
-    WEIR_LAYOUT_CUSTOM = 0x10000, /* Weir will never give a meaning to this number or those above it */
-    WEIR_LAYOUT_MAX = 0x7fffffff
+    WEIR_LAYOUT_CUSTOM = 0x10000, /* Weir will never give a meaning to the numbers from this to the next */
+    WEIR_LAYOUT_CUSTOM_LAST = 0x7fffffff
 } weir_layout_t;
 
 typedef struct {

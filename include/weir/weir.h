@@ -9,11 +9,12 @@
  *            runtimes in one call give WEIR_ERROR_INVALID_ARGUMENT. Strings are copied.
  * Structs.   Set struct_size to the sizeof your struct. Zero fields and NULL options mean the defaults. Fields that
  *            this version does not know must be zero in an input, and are zeroed in an output.
+ * Names.     Those with a double underscore, such as WEIR__PRINTF, are Weir's own and may change.
  * Failures.  A call that fails changes nothing and leaves its outputs alone, unless it says otherwise. Any call may
  *            give WEIR_ERROR_OUT_OF_MEMORY, and any that uses the driver may give the driver's error.
  * Contexts.  A call binds the device that it needs, and puts back the vendor context that the thread had.
  * Blocking.  Each call is marked with one of:
- *              [local]    makes no driver call and does not wait;
+ *              [local]    does not wait, and makes no driver call unless it says so;
  *              [driver]   may call the driver, and does not wait for the device's work;
  *              [enqueues] may block while the driver's queue is full or the stream is being rebuilt;
  *              [waits]    waits up to its timeout, and is woken by a fault, an abort, a stop or a close.
@@ -108,7 +109,7 @@ typedef struct {
     size_t struct_size;
     const char *backend; /* tried in order: "acl", "auto,sim", "./libmine.so"; NULL is "auto" */
     const char *options; /* "sim.devices=2,acl.library=/opt/x/libascendcl.so" */
-    weir_log_fn log;     /* NULL: silent, unless WEIR_LOG is error, warning, info or debug */
+    weir_log_fn log;     /* NULL: silent, but for what WEIR_LOG or check=races asks for on stderr */
     void *log_arg;
     uint32_t pool_streams;   /* leasable streams per device; default 32, at most 65,536 */
     uint32_t shared_streams; /* per device and priority; default 32, at most 65,536 */
@@ -262,10 +263,10 @@ typedef enum {
 } weir_stream_kind_t;
 
 enum {
-    WEIR_STREAM_HELD = 1 << 0,          /* its handle is live */
-    WEIR_STREAM_IN_CALL = 1 << 1,       /* a thread is enqueuing work that is not yet counted */
-    WEIR_STREAM_UNMARKED = 1 << 2,      /* Weir adds no events here, so `completed` may grow only when it is empty */
-    WEIR_STREAM_OWN_WORK_FIRST = 1 << 3 /* when last seen, it had not yet come to the wait of `waiting_on` */
+    WEIR_STREAM_FLAG_HELD = 1 << 0,     /* its handle is live */
+    WEIR_STREAM_FLAG_IN_CALL = 1 << 1,  /* a thread is enqueuing work that is not yet counted */
+    WEIR_STREAM_FLAG_UNMARKED = 1 << 2, /* Weir adds no events here, so `completed` may grow only when it is empty */
+    WEIR_STREAM_FLAG_OWN_WORK_FIRST = 1 << 3 /* when last seen, it had not yet come to the wait of `waiting_on` */
 };
 
 typedef struct {
@@ -288,6 +289,7 @@ typedef struct {
 
 enum { WEIR_ACCESS_READ = 1 << 0, WEIR_ACCESS_WRITE = 1 << 1 };
 
+/* It lies in arrays, so it has no size field and never grows. */
 typedef struct {
     const void *address;
     size_t size;
@@ -363,7 +365,7 @@ WEIR_API weir_status_t weir_event_destroy(weir_event_t event);
 WEIR_API weir_status_t weir_event_record(weir_event_t event, weir_stream_t stream);
 
 /* [driver] OK, NOT_READY or the fault of the present recording, whose outcome is final.
- * It is [local] once the outcome is known, and takes no lock if that is OK. */
+ * It is [local] once the outcome is known, and takes no lock if that is OK and the race checker is off. */
 WEIR_API weir_status_t weir_event_query(weir_event_t event);
 
 /* [waits] Waits for the present recording. Gives OK, TIMEOUT or its fault. It is [local] once the outcome is known. */
@@ -418,17 +420,19 @@ WEIR_API weir_status_t weir_device_recover(weir_device_t device, const weir_reco
 typedef enum { WEIR_MEMORY_DEVICE = 0, WEIR_MEMORY_PINNED_HOST = 1 } weir_memory_t;
 typedef enum { WEIR_COPY_TO_DEVICE = 0, WEIR_COPY_TO_HOST = 1, WEIR_COPY_ON_DEVICE = 2 } weir_copy_t;
 
+enum { WEIR_ALLOCATION_FREE_PENDING = 1 << 0 }; /* it has been given to weir_memory_free_after */
+
 typedef struct {
     size_t struct_size;
     void *start;
     size_t size;
     weir_device_t device;
     weir_memory_t kind;
-    int32_t freed; /* 1 if it waits in weir_memory_free_after */
-} weir_allocation_t;
+    uint32_t flags;
+} weir_allocation_info_t;
 
 /* [local] The allocation of this runtime that holds the address. If there is none, all fields are zero. */
-WEIR_API weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_t *out);
+WEIR_API weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_info_t *out);
 
 /* [driver] The device's free and total bytes. UNSUPPORTED where the vendor cannot tell, or cannot without activating
  * a device that is not yet in use. */

@@ -38,18 +38,22 @@ weir_status_t weir__range_check(const weir__device_t *device, const char *name, 
     return status;
 }
 
-weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_t *out) {
+weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_info_t *out) {
     WEIR__REQUIRE(out);
     WEIR__PIN_RUNTIME(pinned, runtime);
-    weir_allocation_t described = {0};
+    weir_allocation_info_t described = {0};
     uv_rwlock_rdlock(&pinned->runtime->memory_lock);
     const weir__allocation_t *found = weir__ranges_find(&pinned->runtime->allocations, address);
     if (found != NULL) {
-        described = (weir_allocation_t){0,           found->range.start, found->range.size, {found->device->handle},
-                                        found->kind, found->doomed};
+        described = (weir_allocation_info_t){0,
+                                             found->range.start,
+                                             found->range.size,
+                                             {found->device->handle},
+                                             found->kind,
+                                             found->doomed ? WEIR_ALLOCATION_FREE_PENDING : 0};
     }
     uv_rwlock_rdunlock(&pinned->runtime->memory_lock);
-    weir_status_t status = weir__struct_check(out, WEIR__SIZE_THROUGH(weir_allocation_t, freed));
+    weir_status_t status = weir__struct_check(out, WEIR__SIZE_THROUGH(weir_allocation_info_t, flags));
     if (status == WEIR_OK) weir__struct_write(out, &described, sizeof described);
     weir__unpin(pinned);
     return WEIR__FINISH(status);
@@ -72,10 +76,9 @@ static weir_status_t vendor_free(const weir__allocation_t *allocation) {
     return status;
 }
 
-void weir__allocation_announce(weir__runtime_t *runtime, weir__news_kind_t kind, weir__range_t range,
-                               weir__stamp_t *stamp) {
+void weir__allocation_announce(weir__runtime_t *runtime, weir__news_kind_t kind, weir__range_t range) {
     weir_access_t access = {range.start, range.size, WEIR_ACCESS_WRITE};
-    WEIR__TELL(runtime, kind, .accesses = &access, .access_count = 1, .stamp = stamp);
+    WEIR__TELL(runtime, kind, .accesses = &access, .access_count = 1);
 }
 
 /* It leaves the set first, since the vendor may hand the address to another thread at once. */
@@ -85,7 +88,7 @@ weir_status_t weir__allocation_free(weir__allocation_t **allocation, bool doomed
     weir__ranges_remove(&runtime->allocations, &(*allocation)->range);
     uv_rwlock_wrunlock(&runtime->memory_lock);
 
-    weir__allocation_announce(runtime, WEIR__NEWS_FREED, (*allocation)->range, NULL);
+    weir__allocation_announce(runtime, WEIR__NEWS_FREED, (*allocation)->range);
     weir_status_t status = vendor_free(*allocation);
     (*allocation)->doomed = doomed_if_kept;
     if (status == WEIR_OK || !enrol(*allocation)) {

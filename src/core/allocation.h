@@ -21,8 +21,7 @@ weir__allocation_t *weir__allocation_any(weir__runtime_t *runtime);
 /* Claims the block for one free. Needs the memory lock, for writing. */
 weir_status_t weir__allocation_doom_locked(weir__device_t *device, void *pointer, weir__allocation_t **out);
 
-void weir__allocation_announce(weir__runtime_t *runtime, weir__news_kind_t kind, weir__range_t range,
-                               weir__stamp_t *stamp);
+void weir__allocation_announce(weir__runtime_t *runtime, weir__news_kind_t kind, weir__range_t range);
 
 /* For these two, the caller keeps the backend open. A block that the vendor will not free returns to the set, as
  * `doomed_if_kept` says; NULL in `*allocation` tells that it is gone. */

@@ -17,6 +17,7 @@ typedef struct weir__deferred {
     struct weir__deferred *next;
     void *pointer;
     weir__allocation_t *allocation; /* once it is in the device's list */
+    bool names_ended_lease;
     size_t count;
     weir__point_t points[]; /* each holds its queue */
 } deferred_t;
@@ -98,18 +99,21 @@ static weir_status_t add_point(deferred_t **deferred, weir__stream_t *stream) {
     return WEIR_OK;
 }
 
-/* A released lease's work is on the slot that last had its handle, or on one that was leased again before it drained.
- */
+/* A released lease's work is on the slot that last had its handle, or on one that was leased again undrained. */
 static weir_status_t add_released(deferred_t **deferred, weir__runtime_t *runtime, uint64_t id) {
     weir_status_t status = WEIR_OK;
+    bool found = false;
     WEIR__EACH_DEVICE (device, runtime) {
         WEIR__EACH_STREAM (stream, device) {
             weir__lock(&stream->monitor);
-            bool may_have_it = stream->inherited || atomic_load(&stream->handle) == id;
+            bool had_it = atomic_load(&stream->handle) == id;
+            bool may_have_it = had_it || stream->inherited;
+            found = found || had_it;
             weir__unlock(&stream->monitor);
             if (may_have_it && status == WEIR_OK) status = add_point(deferred, stream);
         }
     }
+    if (!found) (*deferred)->names_ended_lease = true;
     return status;
 }
 
@@ -134,7 +138,11 @@ static void announce_deferred(weir__device_t *device, const deferred_t *deferred
     uv_rwlock_rdunlock(&device->runtime->memory_lock);
     weir__stamp_t *stamp = NULL;
     for (size_t i = 0; i < deferred->count; i++) weir__stamp_cover(&stamp, deferred->points[i].queue->stream);
-    if (valid) weir__allocation_announce(device->runtime, WEIR__NEWS_FREE_DEFERRED, range, stamp);
+    weir_access_t access = {range.start, range.size, WEIR_ACCESS_WRITE};
+    if (valid) {
+        WEIR__TELL(device->runtime, WEIR__NEWS_FREE_DEFERRED, .accesses = &access, .access_count = 1, .stamp = stamp,
+                   .incomplete = deferred->names_ended_lease);
+    }
     weir__stamp_release(stamp);
 }
 

@@ -69,8 +69,8 @@ static weir_status_t wait_once(weir__point_t end, uint64_t deadline) {
 
 static weir_status_t find_fault(weir__device_t *device) {
     weir_status_t status = weir__device_report(device);
-    WEIR__EACH_STREAM (stream, device) {
-        if (status != WEIR_OK || weir__is_imported(stream)) continue;
+    WEIR__EACH_OWN_STREAM (stream, device) {
+        if (status != WEIR_OK) break;
         weir__point_t end = weir__stream_end(stream, false);
         if (!is_disowned(end.queue)) {
             status = weir__point_poll(end);
@@ -103,8 +103,8 @@ static weir_status_t wait_for_stream(weir__stream_t *stream, uint64_t deadline) 
 /* Its errors name the device already. */
 static weir_status_t synchronize(weir__device_t *device, uint64_t deadline) {
     weir_status_t status = weir__blame_device(device, weir__device_report(device));
-    WEIR__EACH_STREAM (stream, device) {
-        if (status == WEIR_OK && !weir__is_imported(stream)) status = wait_for_stream(stream, deadline);
+    WEIR__EACH_OWN_STREAM (stream, device) {
+        if (status == WEIR_OK) status = wait_for_stream(stream, deadline);
     }
     if (status == WEIR_OK) return weir__blame_device(device, weir__deferred_collect(device));
     weir__cause_t cause = *weir__cause();
@@ -121,6 +121,7 @@ weir_status_t weir_device_synchronize(weir_device_t device, uint64_t timeout) {
     weir__question_t question = weir__question_begin(pinned->device, NULL);
     status = synchronize(pinned->device, weir__wait_deadline(runtime, timeout));
     status = weir__question_end(question, "device synchronize", status);
+    if (status == WEIR_OK) weir__tell_of_idle_slots(pinned->device);
     weir__driver_leave(runtime);
     weir__unpin(pinned);
     return WEIR__FINISH(status);

@@ -51,7 +51,7 @@ static weir_status_t record_hidden(const weir__binding_t *bound, const weir__ent
 
 static bool enter_to_mark(weir__stream_t *stream, bool timing, unsigned flags, weir__entry_t *out) {
     weir__device_t *device = stream->device;
-    if ((device->description.quirks & WEIR_BACKEND_EVENTS_SPREAD_FAULTS) != 0) return false;
+    if ((device->description.quirks & WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS) != 0) return false;
     if (atomic_load(&device->hidden_events[timing]) >= device->description.max_events / HIDDEN_SHARE) return false;
     return weir__enter(stream, WEIR__ENTER_TURN | flags, out) == WEIR_OK;
 }
@@ -108,7 +108,7 @@ void weir__tidy(weir__stream_t *stream) {
 /* A faulted stream has ended, so its answer comes at once; a healthy one must not keep the caller for long. */
 static weir_status_t explain_refusal(weir__stream_t *stream, weir_status_t status) {
     bool vague = status == WEIR_ERROR_UNSUPPORTED || status == WEIR_ERROR_BACKEND;
-    if (!vague || (stream->device->description.quirks & WEIR_BACKEND_REFUSALS_HIDE_FAULTS) == 0) return status;
+    if (!vague || (stream->device->description.quirks & WEIR_BACKEND_QUIRK_REFUSALS_HIDE_FAULTS) == 0) return status;
     weir__fault_t refusal = weir__fault_from_cause(status);
     weir_status_t health = weir__stream_wait(stream, weir__deadline(REFUSAL_PATIENCE));
     return weir__is_fault(health) ? health : weir__fault_to_cause(&refusal);

@@ -91,7 +91,7 @@ static weir_status_t provide(weir__stream_t *stream, bool timing, weir__native_e
         if (status == WEIR_OK) status = create(stream->device, timing, &event);
         if (status != WEIR_OK) return status;
     }
-    bool single_use = (stream->device->description.quirks & WEIR_BACKEND_EVENTS_SINGLE_USE) != 0;
+    bool single_use = (stream->device->description.quirks & WEIR_BACKEND_QUIRK_EVENTS_SINGLE_USE) != 0;
     event->home = stream;
     atomic_store_explicit(&event->spent, single_use, memory_order_relaxed);
     atomic_store_explicit(&event->references, 1, memory_order_relaxed);

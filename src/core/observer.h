@@ -17,14 +17,13 @@ typedef enum {
     WEIR__NEWS_POOL_CHANGED, /* device, under its lock and perhaps a stream's */
     WEIR__NEWS_FAULTED,      /* stream, status, and the cause as the name */
     WEIR__NEWS_RECOVERED,    /* device, began, status, the reason as the name, and perhaps a stream */
-    WEIR__NEWS_SUBMITTING, /* stream, name, accesses, untimed: the work has passed its checks, and the stream is healthy
-                            */
+    WEIR__NEWS_SUBMITTING,   /* stream, name, accesses, untimed: the work has passed its checks */
     WEIR__NEWS_STAMP_WANTED, /* stream, out_stamp: widen that to cover the work now on the stream, if you keep stamps */
     WEIR__NEWS_LEARNED,      /* stamp: the program has been told that what it covers is done */
     WEIR__NEWS_WAITS_DROPPED, /* stream, and its stamp from before the first of them */
     WEIR__NEWS_IMPORTED,      /* stream */
     WEIR__NEWS_FREEING,       /* one access, to the whole allocation */
-    WEIR__NEWS_FREE_DEFERRED, /* the same, and the stamp that it waits for */
+    WEIR__NEWS_FREE_DEFERRED, /* the same, and the stamp that it waits for, which may be incomplete */
     WEIR__NEWS_FREED,         /* the same access, before the vendor can hand the address out again */
     WEIR__NEWS_CLOSING,       /* give back every native event */
     WEIR__NEWS_GONE           /* the runtime is being freed */
@@ -41,6 +40,7 @@ typedef struct weir__news {
     const char *name;
     uint64_t began;
     bool untimed; /* no trace's mark is pending on the stream */
+    bool incomplete;
     weir__point_t point;
     const weir_access_t *accesses;
     size_t access_count;
@@ -84,7 +84,7 @@ typedef struct {
     uint64_t began;
 } weir__question_t;
 
-/* About the work now on a stream; or without one, on all that Weir made on the device. */
+/* About the work now on a stream; or without one, on all that Weir made on the device but faulted free slots. */
 weir__question_t weir__question_now(weir__device_t *device, weir__stream_t *stream);
 
 static inline weir__question_t weir__question_begin(weir__device_t *device, weir__stream_t *stream) {
@@ -106,5 +106,8 @@ static inline weir_status_t weir__question_end(weir__question_t question, const 
     if (question.runtime != NULL) weir__question_answered(&question, wait, status);
     return status;
 }
+
+/* The program has been told that the work of the streams that it released is done. */
+void weir__tell_of_idle_slots(weir__device_t *device);
 
 #endif

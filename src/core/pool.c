@@ -90,22 +90,9 @@ static weir_status_t refresh(weir__device_t *device, const weir__link_t *enough)
     return status;
 }
 
-static weir__question_t ask_about_released(weir__device_t *device) {
-    if (!weir__is_observed(device->runtime)) return (weir__question_t){0};
-    weir__question_t question = {.runtime = device->runtime};
-    WEIR__EACH_STREAM (stream, device) {
-        weir__lock(&stream->monitor);
-        bool released = stream->kind == WEIR_STREAM_POOLED && !stream->held;
-        weir__unlock(&stream->monitor);
-        if (released) weir__stamp_cover(&question.stamp, stream);
-    }
-    return question;
-}
-
 static weir_status_t count_flags(weir__device_t *device, weir_pool_info_t *out) {
     weir_status_t status = weir__driver_enter(device->runtime);
     if (status != WEIR_OK) return status;
-    weir__question_t question = ask_about_released(device);
     weir__lock(&device->monitor);
     WEIR__EACH_STREAM (stream, device) {
         if (stream->kind == WEIR_STREAM_POOLED) weir__pool_refile_locked(stream);
@@ -116,7 +103,7 @@ static weir_status_t count_flags(weir__device_t *device, weir_pool_info_t *out) 
                              counts[WEIR__SLOT_HELD], counts[WEIR__SLOT_DRAINING]};
     weir__unlock(&device->monitor);
     weir__driver_leave(device->runtime);
-    (void)weir__question_end(question, NULL, info.draining == 0 ? status : WEIR_NOT_READY);
+    if (status == WEIR_OK && info.draining == 0) weir__tell_of_idle_slots(device);
     if (status == WEIR_OK) weir__struct_write(out, &info, sizeof info);
     return status;
 }

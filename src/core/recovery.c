@@ -88,7 +88,6 @@ static void announce(weir__device_t *device, weir__stream_t *stream, const plan_
     if (stream == NULL) weir__text_copy(what, sizeof what, "all streams");
     WEIR__TELL(device->runtime, WEIR__NEWS_RECOVERED, status, device, stream, plan->options.reason,
                .began = plan->began);
-    (void)weir__question_end(weir__question_begin(device, stream), NULL, status);
 
     const char *reason = plan->options.reason != NULL ? plan->options.reason : "no reason given";
     weir__log_t *log = &device->runtime->log;
@@ -98,6 +97,11 @@ static void announce(weir__device_t *device, weir__stream_t *stream, const plan_
         weir__log(log, WEIR_LOG_WARNING, "device %d: could not recover %s (%s): %s", device->index, what, reason,
                   weir__cause()->text);
     }
+}
+
+/* While new work is still held back, so that none of it counts. */
+static void tell_that_old_work_has_ended(weir__device_t *device, weir__stream_t *stream, weir_status_t status) {
+    (void)weir__question_end(weir__question_begin(device, stream), NULL, status);
 }
 
 /* ---- One stream ---- */
@@ -174,6 +178,7 @@ static weir_status_t recover_stream(weir__stream_t *stream, const plan_t *plan) 
     if (status == WEIR_OK) {
         count_recovery(stream, true);
         status = rebuild(stream, plan);
+        tell_that_old_work_has_ended(device, stream, status);
         count_recovery(stream, false);
     }
     /* An import's old fault is no news about the device. */
@@ -285,6 +290,7 @@ static weir_status_t recover_device(weir__device_t *device, plan_t *plan) {
     weir_status_t status = quiesce(device, plan);
     if (status == WEIR_OK) status = repair(device, plan);
     if (status == WEIR_OK) status = rebuild_all(device, plan);
+    tell_that_old_work_has_ended(device, NULL, status);
     atomic_fetch_sub(&device->recoveries, 1);
     weir__device_wake(device);
     if (status == WEIR_OK) status = weir__deferred_collect(device);

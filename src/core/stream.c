@@ -77,7 +77,7 @@ static void describe_backlog(weir__queue_t *queue, weir_stream_info_t *out) {
     const weir__step_t *wait = weir__queue_find_blocker_locked(queue, atomic_load(&queue->failed_from) - 1);
     if (wait == NULL) return;
     out->waiting_on.id = atomic_load(&wait->source.queue->stream->handle);
-    if (has_unfinished_work_before(queue, wait)) out->flags |= WEIR_STREAM_OWN_WORK_FIRST;
+    if (has_unfinished_work_before(queue, wait)) out->flags |= WEIR_STREAM_FLAG_OWN_WORK_FIRST;
 }
 
 bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
@@ -96,9 +96,10 @@ bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
         .health = weir__queue_health(queue),
         .vendor_code = queue->fault.vendor_code,
         .holder = stream->held ? stream->holder : 0,
-        .flags =
-            (stream->held ? WEIR_STREAM_HELD : 0) | (queue->submitters > 0 ? WEIR_STREAM_IN_CALL : 0) |
-            ((stream->device->description.quirks & WEIR_BACKEND_EVENTS_SPREAD_FAULTS) != 0 ? WEIR_STREAM_UNMARKED : 0),
+        .flags = (stream->held ? WEIR_STREAM_FLAG_HELD : 0) | (queue->submitters > 0 ? WEIR_STREAM_FLAG_IN_CALL : 0) |
+                 ((stream->device->description.quirks & WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS) != 0
+                      ? WEIR_STREAM_FLAG_UNMARKED
+                      : 0),
     };
     weir__text_copy(out->name, sizeof out->name, stream->name);
     describe_backlog(queue, out);

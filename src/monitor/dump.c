@@ -27,12 +27,12 @@ static void add_stream(const weir_stream_info_t *info, void *arg) {
                                "name", weir__json_text(info->name), "kind",
                                (size_t)info->kind < sizeof kinds / sizeof *kinds ? kinds[info->kind] : "other",
                                "priority", info->priority == WEIR_PRIORITY_HIGH ? "high" : "normal", "held",
-                               (info->flags & WEIR_STREAM_HELD) != 0, "holder_thread",
+                               (info->flags & WEIR_STREAM_FLAG_HELD) != 0, "holder_thread",
                                info->holder != 0 ? json_integer(info->holder) : json_null(), "generation",
                                (json_int_t)info->generation, "submitted", (json_int_t)info->submitted, "completed",
                                (json_int_t)info->completed, "work", weir__json_text(info->work), "in_call",
-                               (info->flags & WEIR_STREAM_IN_CALL) != 0, "waiting_on", handle_of(info->waiting_on),
-                               "own_work_first", (info->flags & WEIR_STREAM_OWN_WORK_FIRST) != 0, "health",
+                               (info->flags & WEIR_STREAM_FLAG_IN_CALL) != 0, "waiting_on", handle_of(info->waiting_on),
+                               "own_work_first", (info->flags & WEIR_STREAM_FLAG_OWN_WORK_FIRST) != 0, "health",
                                weir_status_name(info->health), "vendor_code", (int)info->vendor_code);
     if (json_array_append_new(listing->streams, stream) != 0) listing->failed = true;
 }

@@ -69,15 +69,16 @@ static bool has_work(const watched_t *stream) {
 }
 
 static bool is_pending(const watched_t *stream) {
-    return stream->info.health == WEIR_OK &&
-           (has_work(stream) || stream->info.waiting_on.id != 0 || (stream->info.flags & WEIR_STREAM_IN_CALL) != 0);
+    return stream->info.health == WEIR_OK && (has_work(stream) || stream->info.waiting_on.id != 0 ||
+                                              (stream->info.flags & WEIR_STREAM_FLAG_IN_CALL) != 0);
 }
 
 /* Where only that can show it, taking more work counts as progress: a stream that hangs soon takes no more. */
 static bool has_moved(const watched_t *before, const watched_t *now) {
     const weir_stream_info_t *was = &before->info;
     const weir_stream_info_t *is = &now->info;
-    if (was->submitted != is->submitted && ((is->flags & WEIR_STREAM_UNMARKED) != 0 || !has_work(before))) return true;
+    if (was->submitted != is->submitted && ((is->flags & WEIR_STREAM_FLAG_UNMARKED) != 0 || !has_work(before)))
+        return true;
     return was->completed != is->completed || was->generation != is->generation || was->health != is->health ||
            (was->waiting_on.id != 0 && was->waiting_on.id != is->waiting_on.id);
 }
@@ -97,7 +98,7 @@ static watched_t *find_root(const weir__stalls_t *stalls, watched_t *stream) {
     watched_t *with_work = stream;
     for (size_t hops = 0; hops <= 2 * stalls->count; hops++) {
         watched_t *next =
-            (stream->info.flags & WEIR_STREAM_OWN_WORK_FIRST) == 0 ? find(stalls, stream->info.waiting_on) : NULL;
+            (stream->info.flags & WEIR_STREAM_FLAG_OWN_WORK_FIRST) == 0 ? find(stalls, stream->info.waiting_on) : NULL;
         if (next == NULL) return stream;
         if (hops == stalls->count ||
             (hops > stalls->count && has_work(stream) && (!has_work(with_work) || stream < with_work)))
@@ -115,7 +116,7 @@ static bool driver_hangs(const weir__stalls_t *stalls, const weir__refreshes_t *
 static bool has_stalled(const weir__stalls_t *stalls, const watched_t *stream, const weir__refreshes_t *refreshes,
                         uint64_t now) {
     bool unseen = stream->info.kind == WEIR_STREAM_IMPORTED && stream->root == stream &&
-                  (stream->info.flags & WEIR_STREAM_IN_CALL) == 0;
+                  (stream->info.flags & WEIR_STREAM_FLAG_IN_CALL) == 0;
     if (!is_pending(stream) || unseen) return false;
     uint64_t since =
         stream->pending_since > stream->root->quiet_since ? stream->pending_since : stream->root->quiet_since;
@@ -128,7 +129,7 @@ static bool has_stalled(const weir__stalls_t *stalls, const watched_t *stream, c
 static void name_work(const watched_t *root, char *text, size_t size) {
     const weir_stream_info_t *info = &root->info;
     uint64_t pending = info->submitted - info->completed;
-    bool in_call = (info->flags & WEIR_STREAM_IN_CALL) != 0;
+    bool in_call = (info->flags & WEIR_STREAM_FLAG_IN_CALL) != 0;
     if (info->work[0] != '\0') {
         weir__text_append(text, size, "\"%s\"", info->work);
     } else if (pending > 0) {

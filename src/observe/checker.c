@@ -82,7 +82,7 @@ static weir__line_t *line_for_native(weir__checker_t *checker, const weir__devic
     weir__line_t *spare = NULL;
     for (weir__line_t *line = checker->lines; line != NULL; line = line->next) {
         if (line->device == device && line->native == native) return line;
-        if (line->device != NULL && line->imports == 0 && line->known_to_host == line->submitted) spare = line;
+        if (line->device != NULL && line->imports == 0 && weir__line_is_settled(line)) spare = line;
     }
     if (spare == NULL && (spare = add_line(checker)) == NULL) return NULL;
     set_follows(spare, NULL);
@@ -153,7 +153,8 @@ static bool free_memory(weir__checker_t *checker, call_t *call) {
     attempt.actor = deferred ? WEIR__BY_DEFERRED_FREE : WEIR__BY_FREE;
     attempt.line = &checker->never;
     attempt.clock = (const weir__clock_t *)call->news->stamp;
-    if (call->news->kind != WEIR__NEWS_FREED) weir__conflicts_find(&call->conflicts, &checker->shadow, &attempt);
+    if (call->news->kind != WEIR__NEWS_FREED && !call->news->incomplete)
+        weir__conflicts_find(&call->conflicts, &checker->shadow, &attempt);
     weir__conflicts_end(&call->conflicts);
     call->work = (weir__work_t){.tick = {&checker->never, 1}, .device = -1};
     return weir__shadow_erase(&checker->shadow, attempt.range) && (!deferred || remember(checker, call));

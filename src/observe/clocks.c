@@ -55,6 +55,13 @@ bool weir__clock_covers(const weir__clock_t *clock, weir__tick_t work) {
     return tick != NULL && work.number <= tick->number;
 }
 
+bool weir__line_is_settled(const weir__line_t *line) {
+    for (source_t source = source_of(line->follows); source.left > 0; source.left--) {
+        if (!weir__clock_covers(NULL, *source.next++)) return false;
+    }
+    return line->known_to_host == line->submitted;
+}
+
 void weir__clock_tell_host(const weir__clock_t *clock) {
     for (const weir__tick_t *tick = clock->ticks; tick < clock->ticks + clock->count; tick++) {
         tick->line->known_to_host = weir__max(tick->line->known_to_host, tick->number);

@@ -37,6 +37,9 @@ bool weir__clock_join(weir__clock_t **clock, const weir__clock_t *other, weir__l
 /* Whether that work is done by then, given also what the host knows. */
 bool weir__clock_covers(const weir__clock_t *clock, weir__tick_t work);
 
+/* Whether the host knows that its work, and all that it has waited for, is done. */
+bool weir__line_is_settled(const weir__line_t *line);
+
 void weir__clock_tell_host(const weir__clock_t *clock);
 
 #endif

@@ -29,20 +29,20 @@ CASE(memory_is_aligned_and_freed_once) {
     expect_message("belongs to device 0");
 }
 
-static weir_allocation_t find(const void *address) {
-    weir_allocation_t found = {.struct_size = sizeof found, .size = 1};
+static weir_allocation_info_t find(const void *address) {
+    weir_allocation_info_t found = {.struct_size = sizeof found, .size = 1};
     ok(weir_memory_find(rig.runtime, address, &found));
     return found;
 }
 
 CASE(an_address_finds_its_allocation) {
     char *memory = allocate(WEIR_MEMORY_PINNED_HOST, 100);
-    weir_allocation_t wanted = {sizeof wanted, memory, 100, rig.device, WEIR_MEMORY_PINNED_HOST, 0};
-    weir_allocation_t found = find(memory + 99);
+    weir_allocation_info_t wanted = {sizeof wanted, memory, 100, rig.device, WEIR_MEMORY_PINNED_HOST, 0};
+    weir_allocation_info_t found = find(memory + 99);
     assert_memory_equal(&found, &wanted, sizeof found);
     assert_int_equal(find(memory + 100).size + find(NULL).size, 0);
     ok(weir_memory_free_after(rig.device, memory, NULL, 0));
-    assert_int_equal(find(memory).freed, 1);
+    assert_int_equal(find(memory).flags, WEIR_ALLOCATION_FREE_PENDING);
     ok(weir_device_synchronize(rig.device, LONG));
     assert_int_equal(find(memory).size, 0);
 }

@@ -334,6 +334,32 @@ CASE(a_wait_that_a_recovery_dropped_orders_nothing) {
     races(b, W, x);
 }
 
+CASE(a_wait_that_the_pool_dropped_orders_nothing) {
+    need_simulator();
+    need(WEIR_CAP_ABORT);
+    begin();
+    (void)gate(a);
+    clean(a, W, x);
+    follow(b, a);
+    clean(b, W, y);
+    ok(weir_stream_abort(b));
+    ok(weir_stream_release(b));
+    eventually(pool_flags().draining == 0);
+    clean(c, W, y);
+    races(c, W, x);
+}
+
+CASE(a_deferred_free_may_name_a_lease_whose_slot_is_held_again) {
+    reopen((weir_config_t){.options = "check=races", .pool_streams = 1});
+    races_seen = 0;
+    void *memory = allocate(WEIR_MEMORY_DEVICE, SIZE);
+    clean(a = acquire("first"), W, memory);
+    ok(weir_stream_release(a));
+    (void)acquire("second");
+    ok(weir_memory_free_after(rig.device, memory, &a, 1));
+    assert_int_equal(new_races(), 0);
+}
+
 CASE(a_slot_or_a_native_stream_keeps_its_order_under_a_new_handle) {
     weir_stream_t stream;
     reopen((weir_config_t){.options = "check=races", .pool_streams = 1});
@@ -360,6 +386,26 @@ CASE(a_foreign_stream_keeps_its_order_from_one_import_to_the_next) {
         ok(weir_stream_import(rig.device, natives[i / 2], &a));
         assert_int_equal(touch(a, x, SIZE, W), i / 2);
         ok(weir_stream_release(a));
+    }
+    ok(weir_runtime_close(rig.runtime, LONG));
+    ok(weir_runtime_close(owner, LONG));
+}
+
+CASE(a_foreign_stream_keeps_its_waits_from_one_import_to_the_next) {
+    need_simulator();
+    need_that(has_safe_events(), "events that follow a released import");
+    begin();
+    weir_device_t device;
+    weir_runtime_t owner = open_another((weir_config_t){0});
+    ok(weir_device_get(owner, 0, &device));
+    void *natives[] = {native_of(acquire_on(device, NULL)), native_of(acquire_on(device, NULL))};
+    clean(a, W, x);
+    for (int i = 0; i < 3; i++) {
+        ok(weir_stream_import(rig.device, natives[i % 2], &b));
+        if (i == 0) follow(b, a);
+        if (i == 2) clean(b, W, x);
+        ok(weir_stream_release(b));
+        eventually(weir_device_refresh(rig.device) == WEIR_OK && info_of(a).completed == 1);
     }
     ok(weir_runtime_close(rig.runtime, LONG));
     ok(weir_runtime_close(owner, LONG));
@@ -421,8 +467,11 @@ static const struct CMUnitTest tests[] = {
     TEST(work_that_merely_has_finished_still_races),
     TEST(a_wait_that_timed_out_orders_nothing),
     TEST(a_wait_that_a_recovery_dropped_orders_nothing),
+    TEST(a_wait_that_the_pool_dropped_orders_nothing),
+    TEST(a_deferred_free_may_name_a_lease_whose_slot_is_held_again),
     TEST(a_slot_or_a_native_stream_keeps_its_order_under_a_new_handle),
     TEST(a_foreign_stream_keeps_its_order_from_one_import_to_the_next),
+    TEST(a_foreign_stream_keeps_its_waits_from_one_import_to_the_next),
     TEST(order_and_races_cross_devices),
     TEST(what_one_thread_has_waited_for_counts_for_all),
 };

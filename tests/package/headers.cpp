@@ -18,7 +18,7 @@ GROWS_AT_THE_END(weir_pool_info_t, draining);
 GROWS_AT_THE_END(weir_stream_info_t, flags);
 GROWS_AT_THE_END(weir_work_t, dropped);
 GROWS_AT_THE_END(weir_recover_options_t, flags);
-GROWS_AT_THE_END(weir_allocation_t, freed);
+GROWS_AT_THE_END(weir_allocation_info_t, flags);
 GROWS_AT_THE_END(weir_sim_stats_t, misuses);
 GROWS_AT_THE_END(weir_tensor_desc_t, layout);
 GROWS_AT_THE_END(weir_converter_desc_t, arg);

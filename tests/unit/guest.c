@@ -165,8 +165,8 @@ CASE(idle_threads_sleep) {
 }
 
 static bool can_run_its_own_runtime(void) {
-#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
-    return true; /* their runtimes cannot start threads, or safely allocate, after a fork with threads */
+#ifdef INSTRUMENTED
+    return true; /* sanitizers and qemu cannot start threads, or safely allocate, after a fork with threads */
 #else
     weir_runtime_t runtime;
     weir_device_t device;

@@ -120,7 +120,7 @@ C_Status deallocate(C_Device device, void *memory, size_t /*size*/) {
 // Paddle expects pageable memory to hold a download when the call returns, again as CUDA has it.
 template <weir_copy_t direction>
 C_Status copy_async(C_Device device, C_Stream stream, void *dst, const void *src, size_t size) {
-    weir_allocation_t found{};
+    weir_allocation_info_t found{};
     found.struct_size = sizeof found;
     weir_status_t status = weir_stream_copy(of(device, stream), dst, src, size, direction);
     if (status == WEIR_OK && direction == WEIR_COPY_TO_HOST) status = weir_memory_find(runtime, dst, &found);

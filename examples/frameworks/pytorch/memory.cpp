@@ -58,7 +58,7 @@ c10::Allocator *pinned_allocator() {
 }
 
 bool is_pinned(const void *address) {
-    weir_allocation_t found{};
+    weir_allocation_info_t found{};
     found.struct_size = sizeof found;
     return weir_memory_find(runtime(), address, &found) == WEIR_OK && found.size > 0 &&
            found.kind == WEIR_MEMORY_PINNED_HOST;

@@ -139,7 +139,7 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
     const weir__acl_session_t *session = self;
     weir__text_copy(out->name, sizeof out->name, session->chip);
     out->capabilities = WEIR_CAP_TIMING | WEIR_CAP_ASYNC_COPY | WEIR_CAP_ASYNC_HOST_FN | WEIR_CAP_ABORT;
-    out->quirks = session->api.aclrtCreateEventExWithFlag == NULL ? WEIR_BACKEND_EVENTS_SINGLE_USE : 0;
+    out->quirks = session->api.aclrtCreateEventExWithFlag == NULL ? WEIR_BACKEND_QUIRK_EVENTS_SINGLE_USE : 0;
     out->max_events = session->has_few_events ? FEW_EVENTS : MANY_EVENTS;
     out->copy_alignment = WEIR__ACL_ALIGNMENT;
     return WEIR_OK;

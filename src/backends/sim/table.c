@@ -57,8 +57,8 @@ static weir_status_t device_describe(void *self, int index, weir_backend_device_
     out->capabilities = WEIR_CAP_TIMING | WEIR_CAP_ASYNC_COPY | WEIR_CAP_ASYNC_HOST_FN | WEIR_CAP_ABORT;
     if (!lacks(self, WEIR__SIM_PRIORITY)) out->capabilities |= WEIR_CAP_PRIORITY;
     if (!lacks(self, WEIR__SIM_CROSS_DEVICE_WAIT)) out->capabilities |= WEIR_CAP_CROSS_DEVICE_WAIT;
-    if (lacks(self, WEIR__SIM_EVENT_REUSE)) out->quirks |= WEIR_BACKEND_EVENTS_SINGLE_USE;
-    if (lacks(self, WEIR__SIM_SAFE_EVENTS)) out->quirks |= WEIR_BACKEND_EVENTS_SPREAD_FAULTS;
+    if (lacks(self, WEIR__SIM_EVENT_REUSE)) out->quirks |= WEIR_BACKEND_QUIRK_EVENTS_SINGLE_USE;
+    if (lacks(self, WEIR__SIM_SAFE_EVENTS)) out->quirks |= WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS;
     out->max_events = ((const weir__sim_session_t *)self)->max_events;
     return WEIR_OK;
 }

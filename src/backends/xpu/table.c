@@ -79,8 +79,8 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
         weir__text_copy(out->name, sizeof out->name, "Kunlunxin XPU");
     }
     out->capabilities = WEIR_CAP_ASYNC_COPY;
-    out->quirks =
-        WEIR_BACKEND_REFUSALS_HIDE_FAULTS | (weir__xpu_is_xre5(session) ? 0 : WEIR_BACKEND_EVENTS_SPREAD_FAULTS);
+    out->quirks = WEIR_BACKEND_QUIRK_REFUSALS_HIDE_FAULTS |
+                  (weir__xpu_is_xre5(session) ? 0 : WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS);
     return WEIR_OK;
 }
 
