@@ -26,11 +26,11 @@ describe --load-all-types "$now/headers.so" | awk -F"'" '
     /<typedef-decl name=.weir_/ { print "typedef", $2, attribute("type-id") }
     /<class-decl / { struct = $2; size = attribute("size-in-bits") }
     /<data-member / { offset = attribute("layout-offset-in-bits") }
-    /<var-decl / && struct ~ /^weir_/ {
+    /<var-decl / && offset != "" && struct ~ /^weir_/ {
         print "field", struct "." $2, offset, attribute("type-id")
         if (offset == 0 && $2 != "struct_size") print "size", struct, size
     }
-    /<\/class-decl/ { struct = "" }' | sort -u >"$now/headers.txt"
+    /<\/data-member/ { offset = "" }' | sort -u >"$now/headers.txt"
 
 cat >"$now/growth" <<'END'
 [suppress_type]
