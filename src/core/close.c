@@ -93,7 +93,7 @@ void weir__end_handles(weir__runtime_t *runtime) {
 /* Weir may not ask an imported stream now, so work there that no event follows has no end that it can see. That is
  * harmless if the work cannot be using anything of Weir's. */
 static weir_status_t forget_unseen_work(weir__queue_t *queue) {
-    bool memory_in_use = weir__allocation_any(queue->stream->device->runtime) != NULL;
+    bool memory_in_use = weir__allocation_any(queue->runtime) != NULL;
     weir__lock(&queue->stream->monitor);
     uint64_t seen = weir__max(queue->last_mark, weir__max(queue->stopped, atomic_load(&queue->done)));
     bool unsafe = queue->last_work > seen && memory_in_use;

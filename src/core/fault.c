@@ -157,7 +157,7 @@ void weir__queue_start_dropping_locked(weir__queue_t *queue) {
     if (queue->dropper.busy || find_undropped(queue, queue->head) == NULL) return;
     /* Without a thread, the callbacks run when the queue is retired. */
     (void)weir__errand_start_locked(queue, &queue->dropper, drop_failed_calls);
-    if (queue->dropper.busy) atomic_fetch_add(&queue->stream->device->runtime->aftermaths, 1);
+    if (queue->dropper.busy) atomic_fetch_add(&queue->runtime->aftermaths, 1);
 }
 
 void weir__queue_fail_from(weir__queue_t *queue, uint64_t position) {
@@ -196,7 +196,7 @@ static uint64_t find_failed_wait(weir__queue_t *queue, weir__fault_t *out) {
     return position;
 }
 
-static bool inherit_fault(weir__stream_t *stream) {
+static void inherit_fault(weir__stream_t *stream) {
     weir__queue_t *queue = weir__queue_of(stream);
     weir__fault_t fault;
     uint64_t position = find_failed_wait(queue, &fault);
@@ -205,28 +205,33 @@ static bool inherit_fault(weir__stream_t *stream) {
         weir__queue_fail_from(queue, position);
     }
     weir__queue_release(queue);
-    return position != 0;
 }
 
 /* Faults are rare, so a sweep here is better than lists of waiters that every wait would have to keep. */
 void weir__faults_spread(weir__runtime_t *runtime) {
-    for (bool spreading = true; spreading;) {
-        spreading = false;
+    uint64_t failings = 0;
+    do {
+        failings = atomic_load(&runtime->failings);
         WEIR__EACH_DEVICE (device, runtime) {
             WEIR__EACH_STREAM (stream, device) {
-                if (inherit_fault(stream)) spreading = true;
+                inherit_fault(stream);
             }
         }
-    }
+    } while (atomic_load(&runtime->failings) != failings);
+}
+
+void weir__queue_fail_and_spread(weir__queue_t *queue, uint64_t position) {
+    atomic_fetch_add(&queue->runtime->aftermaths, 1);
+    weir__queue_fail_from(queue, position);
+    weir__faults_spread(queue->runtime);
+    atomic_fetch_sub(&queue->runtime->aftermaths, 1);
 }
 
 void weir__queue_fault_at(weir__queue_t *queue, const weir__fault_t *fault, uint64_t position) {
-    weir__runtime_t *runtime = queue->stream->device->runtime;
-    atomic_fetch_add(&runtime->aftermaths, 1);
+    atomic_fetch_add(&queue->runtime->aftermaths, 1);
     weir__queue_latch(queue, fault, true);
-    weir__queue_fail_from(queue, position);
-    weir__faults_spread(runtime);
-    atomic_fetch_sub(&runtime->aftermaths, 1);
+    weir__queue_fail_and_spread(queue, position);
+    atomic_fetch_sub(&queue->runtime->aftermaths, 1);
 }
 
 void weir__faults_await_aftermath(weir__runtime_t *runtime, uint64_t deadline) {

@@ -37,6 +37,9 @@ void weir__step_drop(weir__step_t *step);
 /* Fails every queue that waits for a failed point, and those that wait for them. */
 void weir__faults_spread(weir__runtime_t *runtime);
 
+/* weir__queue_fail_from and weir__faults_spread, as one aftermath. */
+void weir__queue_fail_and_spread(weir__queue_t *queue, uint64_t position);
+
 /* All of the above, for a fault of the queue's own at a known position. */
 void weir__queue_fault_at(weir__queue_t *queue, const weir__fault_t *fault, uint64_t position);
 

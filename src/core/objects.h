@@ -104,6 +104,7 @@ struct weir__queue {
     weir__fault_t *watch_error; /* a watcher's failure, for the next thread that asks */
 
     weir__stream_t *stream;
+    weir__runtime_t *runtime;     /* the stream's, whose own cache line submitters write */
     weir_backend_stream_t native; /* fixed once `made` */
     /* These two, and `done`, are written under the lock and read without it. `health` releases `fault`. */
     _Atomic uint64_t failed_from;
@@ -262,6 +263,8 @@ struct weir__runtime {
     _Atomic int observer_count;    /* of those that listen now; releases nothing */
     _Atomic uint32_t stream_count; /* only a counter */
     _Atomic weir__phase_t phase;   /* after raising it, wake every device and stream */
+    _Atomic unsigned aftermaths;   /* faults whose consequences are still being drawn; lowering it releases them */
+    _Atomic uint64_t failings;     /* raised, under its stream's lock, when a queue's pending work fails */
     weir__log_t log;
     weir__helpers_t helpers;
     weir__runtime_t *next_abandoned;
@@ -271,8 +274,7 @@ struct weir__runtime {
     weir_backend_options_t *option_sets; /* each that a recovery has asked for, once */
 
     _Atomic size_t references;
-    _Atomic unsigned aftermaths; /* faults whose consequences are still being drawn; lowering it releases them */
-    weir__door_t driver_calls;   /* threads in a vendor call that no queue counts */
+    weir__door_t driver_calls; /* threads in a vendor call that no queue counts */
 };
 
 #define WEIR__EACH_STREAM(stream, device)                                                                              \

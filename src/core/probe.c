@@ -25,7 +25,7 @@ bool weir__probe_begin_locked(weir__queue_t *queue, const weir__step_t *mark, we
 }
 
 bool weir__probe_is_possible(const weir__queue_t *queue, const weir__step_t *mark, uint64_t timeout) {
-    const weir_backend_t *backend = &queue->stream->device->runtime->backend;
+    const weir_backend_t *backend = &queue->runtime->backend;
     if (timeout == WEIR_FOREVER) return true;
     if (mark != NULL) return timeout == 0 ? backend->event_query != NULL : backend->event_wait_for != NULL;
     return timeout == 0 ? backend->stream_query != NULL : backend->stream_wait_for != NULL;

@@ -71,7 +71,7 @@ static weir_status_t resolve(weir__point_t goal) {
         weir_status_t outcome = weir__point_outcome(point);
         if (status != WEIR_OK || (outcome != WEIR_NOT_READY && end == first)) break;
         if (outcome != WEIR_NOT_READY) {
-            if (outcome != WEIR_OK) weir__faults_spread(point.queue->stream->device->runtime);
+            if (outcome != WEIR_OK) weir__faults_spread(point.queue->runtime);
             weir__queue_release(trail[--end % TRAIL_LENGTH].queue);
             continue;
         }
@@ -139,7 +139,7 @@ static weir_status_t wait_until(weir__point_t point, uint64_t deadline, weir__qu
         uint64_t now = uv_hrtime();
         if (now >= deadline) return WEIR_NOT_READY;
         if (start == 0) start = now;
-        if (should_spin(point.queue->stream->device->runtime, start, now)) {
+        if (should_spin(point.queue->runtime, start, now)) {
             weir__relax(now - start);
         } else if ((status = sleep_on(point, now - start, deadline - now)) != WEIR_OK) {
             return status;
@@ -152,13 +152,13 @@ weir_status_t weir__point_wait(weir__point_t point, uint64_t deadline, weir__que
     if (status == WEIR_NOT_READY) {
         return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "the work is not done yet; wait again, or abort the stream");
     }
-    if (weir__is_fault(status)) weir__faults_await_aftermath(point.queue->stream->device->runtime, deadline);
+    if (weir__is_fault(status)) weir__faults_await_aftermath(point.queue->runtime, deadline);
     return status;
 }
 
 weir_status_t weir__point_query(weir__point_t point) {
     if (weir__point_outcome(point) != WEIR_NOT_READY) return weir__point_report(point);
-    uint64_t lag = weir__inquiry_lag(point.queue->stream->device->runtime);
+    uint64_t lag = weir__inquiry_lag(point.queue->runtime);
     if (lag == 0) return weir__point_poll(point);
 
     /* A watcher that is already blocked in the vendor is the answer: the work is still running. */

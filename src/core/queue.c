@@ -18,6 +18,7 @@ weir__queue_t *weir__queue_create(weir__stream_t *stream) {
         return NULL;
     }
     queue->stream = stream;
+    queue->runtime = stream->device->runtime;
     queue->native.struct_size = sizeof queue->native;
     atomic_init(&queue->references, 1);
     atomic_init(&queue->failed_from, UINT64_MAX);
@@ -144,6 +145,7 @@ void weir__queue_fail_from_locked(weir__queue_t *queue, uint64_t position) {
     if (position >= atomic_load(&queue->failed_from)) return;
     if (position <= queue->last_work) queue->lost = true;
     atomic_store(&queue->failed_from, position);
+    atomic_fetch_add(&queue->runtime->failings, 1);
     weir__broadcast(&queue->stream->monitor);
 }
 
@@ -198,7 +200,7 @@ void weir__step_recycle_locked(weir__stream_t *stream, weir__step_t *step) {
 weir_status_t weir__errand_start_locked(weir__queue_t *queue, weir__errand_t *errand, void (*run)(void *queue)) {
     if (errand->busy || queue->sealed) return WEIR_OK;
     errand->job = (weir__job_t){.run = run, .arg = queue};
-    weir_status_t status = weir__helpers_post(&queue->stream->device->runtime->helpers, &errand->job);
+    weir_status_t status = weir__helpers_post(&queue->runtime->helpers, &errand->job);
     if (status != WEIR_OK) return status;
     errand->busy = true;
     queue->users++;

@@ -13,7 +13,7 @@
 #include "core/strike.h"
 
 static bool is_closed(const weir__queue_t *queue) {
-    return atomic_load(&queue->stream->device->runtime->phase) == WEIR__RUNTIME_CLOSED;
+    return atomic_load(&queue->runtime->phase) == WEIR__RUNTIME_CLOSED;
 }
 
 /* The last position before a queue's fault whose completion can be seen; the stream as a whole may never drain. */
@@ -75,8 +75,7 @@ weir_status_t weir__queue_abort(weir__queue_t *queue) {
     if (atomic_load(&queue->health) == WEIR_OK || !weir__can(stream->device, WEIR_CAP_ABORT)) return WEIR_OK;
     weir__queue_check_drained(queue);
     /* Whatever the vendor drops must have failed first, or a later yes from it would pass for success. */
-    weir__queue_fail_from(queue, atomic_load(&queue->reached) + 1);
-    weir__faults_spread(stream->device->runtime);
+    weir__queue_fail_and_spread(queue, atomic_load(&queue->reached) + 1);
 
     weir__lock(&stream->monitor);
     if (atomic_load(&queue->reached) < queue->last_work) queue->lost = true;
@@ -247,8 +246,7 @@ static void announce_dropped_waits(weir__queue_t *queue) {
     weir__stamp_t *stamp = first != NULL ? first->stamp : NULL;
     weir__stamp_retain(stamp);
     weir__unlock(&queue->stream->monitor);
-    if (stamp != NULL)
-        WEIR__TELL(queue->stream->device->runtime, WEIR__NEWS_WAITS_DROPPED, .stream = queue->stream, .stamp = stamp);
+    if (stamp != NULL) WEIR__TELL(queue->runtime, WEIR__NEWS_WAITS_DROPPED, .stream = queue->stream, .stamp = stamp);
     weir__stamp_release(stamp);
 }
 

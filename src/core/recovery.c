@@ -112,7 +112,7 @@ static uint64_t stop_deadline(const plan_t *plan) {
 
 static weir_status_t drain(weir__queue_t *queue, const plan_t *plan) {
     weir_status_t status = weir__queue_drain(queue, plan->deadline);
-    if (atomic_load(&queue->stream->device->runtime->phase) == WEIR__RUNTIME_CLOSED) return weir__fail_closed();
+    if (atomic_load(&queue->runtime->phase) == WEIR__RUNTIME_CLOSED) return weir__fail_closed();
     if (status != WEIR_ERROR_TIMEOUT) return status;
     if ((plan->options.flags & WEIR_RECOVER_FORCE) == 0) {
         return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "healthy work is still pending, and none of it was dropped; "

@@ -23,11 +23,11 @@ weir__stream_t *weir__stream_add_locked(weir__device_t *device, weir_stream_kind
                                         const char *name) {
     weir__stream_t *stream = allocate();
     if (stream == NULL) return NULL;
+    stream->device = device;
     if ((stream->queue = weir__queue_create(stream)) == NULL) {
         weir__stream_free(stream);
         return NULL;
     }
-    stream->device = device;
     stream->kind = kind;
     stream->number = atomic_fetch_add(&device->runtime->stream_count, 1);
     if (kind == WEIR_STREAM_POOLED) stream->holder = weir__thread_id();

@@ -56,9 +56,9 @@ static void end_aftermath(weir__runtime_t *runtime) {
 }
 
 void weir__strike_queue(weir__queue_t *queue, const weir__fault_t *fault) {
-    begin_aftermath(queue->stream->device->runtime);
+    begin_aftermath(queue->runtime);
     fail_queue(queue, fault, true, 0);
-    end_aftermath(queue->stream->device->runtime);
+    end_aftermath(queue->runtime);
 }
 
 void weir__strike_device(weir__device_t *device, const weir__fault_t *fault, bool imported_too) {

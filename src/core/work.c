@@ -50,6 +50,8 @@ static int run_step(weir_backend_call_t *call) {
     weir__queue_t *queue = step->queue;
     uint64_t position = step->call_position;
     bool proves = (queue->native.flags & WEIR_BACKEND_STREAM_STOPS_AT_FAULT) != 0;
+    /* The device may have passed a wait for work that was skipped, while that fault is still on its way here. */
+    if (atomic_load(&queue->runtime->aftermaths) > 0) weir__faults_spread(queue->runtime);
     if (position >= atomic_load(&queue->failed_from) || atomic_exchange(&step->claimed, true)) return 0;
 
     int result = weir__run_host_function(step->fn, step->arg);

@@ -324,12 +324,21 @@ static void notify(slot_t *slot, unsigned choice) {
                 : weir_stream_notify(slot->stream, model.notifier, take_notice, notice));
 }
 
+/* A stream's notifications keep their order, so one that has failed may wait behind healthy work. */
+static bool is_next_in_line(const step_t *step) {
+    for (size_t i = 0; i < model.notice_count; i++) {
+        const step_t *other = model.noticed[i];
+        if (other != NULL && other->queue == step->queue && other <= step && !other->due) return false;
+    }
+    return true;
+}
+
 static void dispatch(slot_t *slot, unsigned choice) {
     (void)slot, (void)choice;
     ok(weir_notifier_dispatch(model.notifier, NULL));
     for (size_t i = 0; i < model.notice_count; i++) {
         step_t *step = model.noticed[i];
-        if (step == NULL || (!step->due && model.notices[i].runs == 0)) continue;
+        if (step == NULL || (!is_next_in_line(step) && model.notices[i].runs == 0)) continue;
         /* Without a hidden event behind it, a bookmark is known to be done only when its whole stream is. */
         if (model.notices[i].runs == 0 && model.closed != 0 && !model.exact) continue;
         TELL(" [notification of step %d]", (int)(step - model.steps));
