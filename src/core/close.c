@@ -61,6 +61,10 @@ static weir_status_t drain_or_halt(weir__queue_t *queue, uint64_t deadline) {
 
 static weir_status_t abort_queue(weir__queue_t *queue, uint64_t deadline) {
     (void)deadline;
+    /* Work may have gone straight to the native stream while the others drained. */
+    weir__lock(&queue->stream->monitor);
+    weir__queue_assume_work_locked(queue);
+    weir__unlock(&queue->stream->monitor);
     return weir__queue_abort(queue);
 }
 

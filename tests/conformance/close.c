@@ -87,11 +87,34 @@ CASE(a_fault_does_not_fail_close) {
     assert_int_equal(count_threads("weir-reaper"), 0);
 }
 
+CASE(close_ends_a_wait_for_work_that_came_after_its_drain) {
+    need_simulator();
+    need_that(!simulator_lacks("stream_query"), "a stream query");
+    weir_stream_t early = default_stream();
+    void *native = native_of(early);
+    latch_t *latch = new_latch();
+    gate_t *late = gate(acquire("late"));
+    ok(weir_set_current_device(rig.device, 0));
+    uint64_t calls = stats_of(rig.device).backend_calls;
+    task_t *closer = start(close_patiently, NULL);
+    eventually(stats_of(rig.device).backend_calls > calls + 20); /* only the gated stream takes so many queries */
+    assert_int_equal(launch_kernel(native, block_on, latch), 0);
+    task_t *waiter = start_stream_wait(early);
+    calls = stats_of(rig.device).backend_calls;
+    eventually(stats_of(rig.device).backend_calls > calls + 20);
+    open_gate(late);
+    weir_status_t status = finish(waiter);
+    if (status != WEIR_ERROR_STALE_HANDLE) expect(WEIR_ERROR_ABORTED, status);
+    open_latch(latch);
+    ok(finish(closer));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(close_drains_and_refuses_new_work_meanwhile),
     TEST(close_aborts_what_is_left_and_wakes_its_waiters),
     TEST(an_abort_ends_a_close_that_would_wait_for_ever),
     TEST(memory_that_running_work_may_touch_is_freed_when_it_ends),
     TEST(a_fault_does_not_fail_close),
+    TEST(close_ends_a_wait_for_work_that_came_after_its_drain),
 };
 GROUP(close);

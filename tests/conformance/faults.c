@@ -1,4 +1,6 @@
 /* How faults stick and travel, and abort and stop. */
+#include <string.h>
+
 #include "suite.h"
 
 typedef struct {
@@ -285,6 +287,51 @@ CASE(a_faults_scope_decides_what_mends_it) {
     assert_works(acquire_on(need_second_device(), "unharmed"));
 }
 
+CASE(a_fault_goes_down_a_whole_chain_before_anybody_asks) {
+    weir_stream_t chain[8];
+    for (size_t i = 0; i < COUNT(chain); i++) chain[i] = acquire("link");
+    (void)gate(chain[COUNT(chain) - 1]);
+    for (size_t i = COUNT(chain) - 1; i > 0; i--) ok(weir_stream_wait_stream(chain[i - 1], chain[i]));
+    ok(weir_stream_abort(chain[COUNT(chain) - 1]));
+    expect(WEIR_ERROR_ABORTED, info_of(chain[0]).health);
+}
+
+static struct {
+    weir_sim_gate_t gate;
+    weir_stream_t second;
+    atomic_int runs;
+} overtaking;
+
+/* Holds the fault up on its way to the second waiter, and lets the device overtake it. */
+static void delay_the_spread(weir_log_level_t level, const char *message, void *arg) {
+    (void)level;
+    (void)arg;
+    if (strstr(message, "stream \"first\": it waited") == NULL) return;
+    weir_stream_info_t info = {.struct_size = sizeof info};
+    (void)weir_sim_open(overtaking.gate);
+    for (uint64_t give_up = uv_hrtime() + LONG;
+         info.health == WEIR_OK && overtaking.runs == 0 && uv_hrtime() < give_up;) {
+        (void)weir_stream_info(overtaking.second, &info);
+    }
+}
+
+CASE(no_host_function_runs_behind_one_that_was_dropped) {
+    need_simulator();
+    need(WEIR_CAP_ASYNC_HOST_FN);
+    reopen((weir_config_t){.log = delay_the_spread});
+    weir_stream_t source = acquire("source");
+    weir_stream_t first = acquire("first");
+    overtaking.second = acquire("second");
+    ok(weir_sim_gate(source, &overtaking.gate));
+    ok(weir_stream_launch(source, bump, &overtaking.runs, NULL));
+    ok(weir_stream_wait_stream(first, source));
+    ok(weir_stream_wait_stream(overtaking.second, source));
+    ok(weir_stream_launch(overtaking.second, bump, &overtaking.runs, NULL));
+    ok(weir_stream_abort(source));
+    ok(weir_device_recover(rig.device, NULL, LONG));
+    assert_int_equal(overtaking.runs, 0);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(the_first_fault_sticks_and_every_call_reports_it),
     TEST(a_kernels_fault_shows_in_a_query_and_sticks_until_recovery),
@@ -300,5 +347,7 @@ static const struct CMUnitTest tests[] = {
     TEST(stop_wakes_every_waiter_of_its_device_alone),
     TEST(without_whole_device_only_weirs_own_streams_are_stopped),
     TEST(a_faults_scope_decides_what_mends_it),
+    TEST(no_host_function_runs_behind_one_that_was_dropped),
+    TEST(a_fault_goes_down_a_whole_chain_before_anybody_asks),
 };
 GROUP(faults);

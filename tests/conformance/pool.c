@@ -178,6 +178,31 @@ CASE(the_vendors_stream_limit_is_explained) {
     ok(weir_runtime_close(outsider, LONG));
 }
 
+static weir_status_t synchronize_device(void *arg) {
+    (void)arg;
+    return weir_device_synchronize(rig.device, LONG);
+}
+
+CASE(a_draining_slot_that_is_taken_is_not_replaced_under_its_holder) {
+    need(WEIR_CAP_ASYNC_HOST_FN);
+    reopen((weir_config_t){.pool_streams = 1});
+    weir_stream_t stream = acquire("first");
+    latch_t *latch = new_latch();
+    ok(weir_stream_launch(stream, block_on, latch, NULL));
+    await_arrival(latch);
+    ok(weir_stream_abort(stream));
+    expect(WEIR_ERROR_ABORTED, weir_stream_query(stream));
+    uint64_t generation = info_of(stream).generation;
+    ok(weir_stream_release(stream));
+    task_t *replacer = start(synchronize_device, NULL);
+    ok(weir_stream_acquire(
+        rig.device, &(weir_acquire_options_t){sizeof(weir_acquire_options_t), .flags = WEIR_ACQUIRE_ALLOW_DRAINING},
+        LONG, &stream));
+    open_latch(latch);
+    expect(WEIR_ERROR_ABORTED, finish(replacer));
+    assert_int_equal(info_of(stream).generation, generation);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(leases_never_alias),
     TEST(a_slot_goes_from_held_through_draining_to_idle),
@@ -190,5 +215,6 @@ static const struct CMUnitTest tests[] = {
     TEST(a_faulted_stream_is_replaced_before_it_is_idle),
     TEST(a_thread_in_synchronize_does_not_hold_a_released_stream),
     TEST(the_vendors_stream_limit_is_explained),
+    TEST(a_draining_slot_that_is_taken_is_not_replaced_under_its_holder),
 };
 GROUP(pool);

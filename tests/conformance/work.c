@@ -238,6 +238,26 @@ CASE(no_lock_is_held_around_user_code) {
     }
 }
 
+typedef struct {
+    weir_stream_t stream;
+    latch_t *latch;
+    weir_status_t answer;
+} asker_t;
+
+static int launch_and_ask(void *native, void *arg) {
+    asker_t *asker = arg;
+    int code = launch_kernel(native, block_on, asker->latch);
+    asker->answer = weir_stream_query(asker->stream);
+    return code;
+}
+
+CASE(a_stream_is_busy_with_what_a_running_submit_function_has_launched) {
+    need_steering();
+    asker_t asker = {acquire("A"), new_latch(), WEIR_OK};
+    ok(weir_stream_submit(asker.stream, launch_and_ask, &asker, NULL));
+    expect(WEIR_NOT_READY, asker.answer);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(host_functions_run_in_order),
     TEST(native_work_keeps_its_order_with_ours),
@@ -249,5 +269,6 @@ static const struct CMUnitTest tests[] = {
     TEST(a_submit_function_may_do_all_but_recover_and_close),
     TEST(a_submit_functions_code_is_mapped_and_kept),
     TEST(no_lock_is_held_around_user_code),
+    TEST(a_stream_is_busy_with_what_a_running_submit_function_has_launched),
 };
 GROUP(work);

@@ -380,6 +380,18 @@ CASE(a_dead_device_is_lost_and_the_other_works) {
     assert_works(acquire_on(need_second_device(), "unharmed"));
 }
 
+CASE(an_event_whose_record_was_dropped_is_not_reused) {
+    need(WEIR_CAP_ABORT);
+    weir_stream_t stream = acquire("A");
+    (void)gate(stream);
+    (void)record(stream);
+    ok(weir_stream_abort(stream));
+    ok(weir_stream_release(stream));
+    eventually(pool_flags().idle == 1);
+    (void)record(acquire("B"));
+    assert_int_equal(rig.fake->calls("aclrtDestroyEvent"), 1);
+}
+
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     rig.backend = "acl";
@@ -411,6 +423,7 @@ int main(int argc, char **argv) {
         TEST(a_failure_mode_that_the_driver_refuses_is_unsupported_and_harms_nothing),
         TEST(bad_memory_is_read_before_the_abort_and_repaired_after_it),
         TEST(a_dead_device_is_lost_and_the_other_works),
+        TEST(an_event_whose_record_was_dropped_is_not_reused),
     };
     return cmocka_run_group_tests_name("acl", tests, NULL, NULL);
 }
