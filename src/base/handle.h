@@ -113,11 +113,16 @@ static inline unsigned weir__chunk_of(uint32_t index) {
     return 31U - (unsigned)__builtin_clz((index >> WEIR__FIRST_CHUNK_BITS) + 1);
 }
 
-static inline weir__slot_t *weir__slot_at(weir__table_t *table, uint32_t index) {
-    unsigned chunk = weir__chunk_of(index);
+static inline weir__slot_t *weir__slot_in(weir__table_t *table, unsigned chunk, uint32_t index) {
     char *slots = atomic_load_explicit(&table->chunks[chunk], memory_order_acquire);
     size_t first = (((size_t)1 << chunk) - 1) << WEIR__FIRST_CHUNK_BITS;
     return slots != NULL ? (void *)(slots + (index - first) * table->object_size) : NULL;
+}
+
+/* Most handles are in the first chunk, and finding the highest bit is slow on AMD's processors before Zen 4. */
+static inline weir__slot_t *weir__slot_at(weir__table_t *table, uint32_t index) {
+    if (__builtin_expect(index >> WEIR__FIRST_CHUNK_BITS == 0, 1)) return weir__slot_in(table, 0, index);
+    return weir__slot_in(table, weir__chunk_of(index), index);
 }
 
 /* The slot that a handle points at, live or not, or NULL. */

@@ -83,7 +83,7 @@ static uint64_t exchange(pairs_t *pairs, uint64_t key, uint64_t value) {
 }
 
 /* `chosen`, or the default stream in place of none; 0 if the device is gone. */
-static uint64_t or_default(uint64_t device, uint64_t chosen) {
+static inline uint64_t or_default(uint64_t device, uint64_t chosen) {
     const weir__device_handle_t *handle = weir__handle_peek(&weir__device_handles, device);
     if (handle == NULL || chosen != 0) return handle != NULL ? chosen : 0;
     uint64_t stream = atomic_load(&handle->default_stream);
