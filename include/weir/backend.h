@@ -20,9 +20,9 @@
 #include <weir/weir.h>
 
 #if defined(__GNUC__)
-#define WEIR__PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#define WEIR_BACKEND_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 #else
-#define WEIR__PRINTF(format_index)
+#define WEIR_BACKEND_PRINTF(format_index)
 #endif
 
 #ifdef __cplusplus
@@ -49,10 +49,11 @@ struct weir_backend_host {
     const weir_backend_options_t *options; /* those that the runtime was opened with */
 
     /* Notes why the slot now running on this thread fails, and returns `status`. */
-    weir_status_t (*fail)(weir_status_t status, int vendor_code, const char *format, ...) WEIR__PRINTF(3);
+    weir_status_t (*fail)(weir_status_t status, int vendor_code, const char *format, ...) WEIR_BACKEND_PRINTF(3);
 
     /* Runs the user's log callback, so hold no lock. */
-    void (*log)(const weir_backend_host_t *host, weir_log_level_t level, const char *format, ...) WEIR__PRINTF(3);
+    void (*log)(const weir_backend_host_t *host, weir_log_level_t level, const char *format, ...)
+        WEIR_BACKEND_PRINTF(3);
 
     /* The value of a full key, such as "acl.library", or NULL. It lives as long as the options. */
     const char *(*option)(const weir_backend_options_t *options, const char *key);

@@ -9,7 +9,6 @@
  *            runtimes in one call give WEIR_ERROR_INVALID_ARGUMENT. Strings are copied.
  * Structs.   Set struct_size to the sizeof your struct. Zero fields and NULL options mean the defaults. Fields that
  *            this version does not know must be zero in an input, and are zeroed in an output.
- * Names.     Those with a double underscore, such as WEIR__PRINTF, are Weir's own and may change.
  * Failures.  A call that fails changes nothing and leaves its outputs alone, unless it says otherwise. Any call may
  *            give WEIR_ERROR_OUT_OF_MEMORY, and any that uses the driver may give the driver's error.
  * Contexts.  A call binds the device that it needs, and puts back the vendor context that the thread had.

@@ -17,10 +17,10 @@ typedef struct {
 /* This thread's cause. Copy it out and back around clean-up that may fail in turn. */
 weir__cause_t *weir__cause(void);
 
-void weir__cause_set(int vendor_code, const char *format, ...) WEIR__PRINTF(2);
+void weir__cause_set(int vendor_code, const char *format, ...) WEIR_BACKEND_PRINTF(2);
 void weir__cause_set_list(int vendor_code, const char *format, va_list arguments) WEIR__VPRINTF(2);
-void weir__cause_prefix(const char *format, ...) WEIR__PRINTF(1); /* adds "<text>: " in front */
-void weir__cause_append(const char *format, ...) WEIR__PRINTF(1);
+void weir__cause_prefix(const char *format, ...) WEIR_BACKEND_PRINTF(1); /* adds "<text>: " in front */
+void weir__cause_append(const char *format, ...) WEIR_BACKEND_PRINTF(1);
 
 /* Sets the cause and yields `status`. A macro, so that analysers see the result. */
 #define WEIR__FAIL(status, ...) (weir__cause_set(0, __VA_ARGS__), (status))

@@ -16,11 +16,11 @@ typedef struct {
 void weir__log_init(weir__log_t *log, weir_log_fn fn, void *arg);
 
 /* These run user code, so hold no lock. They keep the thread's cause. */
-void weir__log(weir__log_t *log, weir_log_level_t level, const char *format, ...) WEIR__PRINTF(3);
+void weir__log(weir__log_t *log, weir_log_level_t level, const char *format, ...) WEIR_BACKEND_PRINTF(3);
 void weir__log_list(weir__log_t *log, weir_log_level_t level, const char *format, va_list arguments) WEIR__VPRINTF(3);
 
 /* For what the user has asked to hear: without a callback it is printed, whatever WEIR_LOG says. */
-void weir__log_always(weir__log_t *log, weir_log_level_t level, const char *format, ...) WEIR__PRINTF(3);
+void weir__log_always(weir__log_t *log, weir_log_level_t level, const char *format, ...) WEIR_BACKEND_PRINTF(3);
 
 /* Returns once the user's callback is not running, and never will again. */
 void weir__log_end_callback(weir__log_t *log);

@@ -9,7 +9,7 @@
 
 /* These cut text that does not fit between UTF-8 characters, and always terminate it. */
 void weir__text_copy(char *buffer, size_t size, const char *text);
-void weir__text_append(char *buffer, size_t size, const char *format, ...) WEIR__PRINTF(3);
+void weir__text_append(char *buffer, size_t size, const char *format, ...) WEIR_BACKEND_PRINTF(3);
 void weir__text_append_list(char *buffer, size_t size, const char *format, va_list arguments) WEIR__VPRINTF(3);
 
 /* Copies text as one line that is safe on a terminal: control characters and broken UTF-8 become \xNN. */

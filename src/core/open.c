@@ -15,7 +15,7 @@
 
 enum { DEFAULT_STREAMS = 32, MOST_STREAMS = 65536, MOST_DEVICES = 4096 };
 
-WEIR__PRINTF(3) static weir_status_t host_fail(weir_status_t status, int vendor_code, const char *format, ...) {
+WEIR_BACKEND_PRINTF(3) static weir_status_t host_fail(weir_status_t status, int vendor_code, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     weir__cause_set_list(vendor_code, format, arguments);
@@ -24,7 +24,8 @@ WEIR__PRINTF(3) static weir_status_t host_fail(weir_status_t status, int vendor_
     return status;
 }
 
-WEIR__PRINTF(3) static void host_log(const weir_backend_host_t *host, weir_log_level_t level, const char *format, ...) {
+WEIR_BACKEND_PRINTF(3)
+static void host_log(const weir_backend_host_t *host, weir_log_level_t level, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     weir__log_list(&((weir__runtime_t *)host)->log, level, format, arguments);

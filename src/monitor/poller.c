@@ -12,7 +12,8 @@
 /* How long a finished trace waits for the work of its last step. */
 #define TRACE_PATIENCE WEIR_MS(5000)
 
-WEIR__PRINTF(3) static void say(const weir__monitor_state_t *state, weir_log_level_t level, const char *format, ...) {
+WEIR_BACKEND_PRINTF(3)
+static void say(const weir__monitor_state_t *state, weir_log_level_t level, const char *format, ...) {
     char text[WEIR__MESSAGE_SIZE] = "profiler: ";
     va_list arguments;
     va_start(arguments, format);

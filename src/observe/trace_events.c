@@ -33,7 +33,7 @@ void weir__events_flush(weir__trace_events_t *events) {
 }
 
 /* `fields` follow the ones that every event has. */
-WEIR__PRINTF(6)
+WEIR_BACKEND_PRINTF(6)
 static void print(weir__trace_events_t *events, char phase, int track, const char *name, uint64_t time,
                   const char *fields, ...) {
     char quoted[QUOTED_SIZE];
