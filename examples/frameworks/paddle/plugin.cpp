@@ -15,7 +15,8 @@ constexpr size_t assumed_memory = size_t{4} << 30; // where the driver cannot te
 constexpr size_t chunk_size = size_t{16} << 20;
 
 weir_runtime_t runtime;
-std::vector<weir_device_t> &devices = *new std::vector<weir_device_t>; // Paddle calls in during static destruction
+// NOLINTNEXTLINE(cert-err58-cpp): never destroyed, since Paddle calls in during static destruction
+std::vector<weir_device_t> &devices = *new std::vector<weir_device_t>;
 
 // Paddle's statuses carry no text, so the cause goes to stderr.
 C_Status result(weir_status_t status) {

@@ -74,6 +74,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     c10::DeviceType type() const override {
         return device_type;
     }
+    // NOLINTNEXTLINE(bugprone-exception-escape): start() has the count before it registers this
     c10::DeviceIndex deviceCount() const noexcept override {
         return static_cast<c10::DeviceIndex>(device_count());
     }
@@ -207,7 +208,8 @@ struct Hooks final : at::PrivateUse1HooksInterface {
 void start() {
     device_count();
     static const c10::impl::DeviceGuardImplRegistrar guard(device_type, new Guard);
-    at::RegisterPrivateUse1HooksInterface(new Hooks);
+    static auto *const hooks = new Hooks;
+    at::RegisterPrivateUse1HooksInterface(hooks);
     c10::SetAllocator(device_type, device_allocator());
 }
 
