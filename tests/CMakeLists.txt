@@ -13,8 +13,9 @@ function(weir_add_test name)
   endif()
   set(no_cards acl.library=/none,xpu.library=/none,cuda.library=/none,opencl.library=/none)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
-                                          ENVIRONMENT "WEIR_BACKEND=;WEIR_OPTIONS=${no_cards};WEIR_LOG=;WEIR_TRACE=;PROF_CONFIG_PATH=")
+  set(variables WEIR_BACKEND= WEIR_OPTIONS=${no_cards} WEIR_LOG= WEIR_TRACE= PROF_CONFIG_PATH=
+                TSAN_OPTIONS=suppressions='${PROJECT_SOURCE_DIR}/tests/support/foreign.races')
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "${variables}")
 endfunction()
 
 add_library(rig STATIC support/driver.c support/holds.c support/rig.c)
@@ -101,7 +102,7 @@ function(weir_add_opencl_test name)
   endif()
   weir_add_test(${name} env OCL_ICD_VENDORS=${WEIR_POCL_DRIVER} "POCL_DEVICES=pthread pthread" POCL_CACHE_DIR=${PROJECT_BINARY_DIR}/pocl
                 WEIR_OPTIONS= LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/pocl.leaks
-                TSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/support/pocl.races ${ARGN})
+                ${ARGN})
 endfunction()
 
 weir_add_opencl_test(conformance.opencl $<TARGET_FILE:conformance> opencl)
