@@ -40,7 +40,7 @@ weir_add_example_test(server_loop "answered 8 of 8")
 weir_add_example_test(autotuner "is now mlir .* mlir: best tile 64, 1 failed, .* is now triton .* generation 4")
 weir_add_example_test(layouts "raw copy: +0 10 20 0 0 0 .*download: +0 1 10 11 20 21")
 weir_add_test(example.race sh ${PROJECT_SOURCE_DIR}/tests/scripts/expect_output.sh
-              "^weir: error: race: read after write.* without the wait: 1, with it: 0" sh -c "$<TARGET_FILE:race> 2>&1")
+              "^weir: error: race: read after write.* without the wait: 1, with it: 0" sh -c "\"$0\" 2>&1" $<TARGET_FILE:race>)
 weir_add_test(example.demo.checked ${no_races} $<TARGET_FILE:demo>)
 weir_add_test(example.demo sh ${PROJECT_SOURCE_DIR}/tests/scripts/demo.sh $<TARGET_FILE:demo>)
 if(WEIR_MONITOR)

@@ -11,7 +11,24 @@ _Thread_local unsigned weir__submit_depth;
 static _Thread_local int32_t thread_id;
 static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
 
-weir_status_t weir__thread_start(uv_thread_t *out, const char *name, void (*run)(void *arg), void *arg) {
+typedef struct {
+    const char *name;
+    void (*run)(void *arg);
+    void *arg;
+    uv_sem_t named;
+} birth_t;
+
+/* A thread names itself, since naming another opens a file, which could take the place of a closed stdin. */
+static void begin(void *arg) {
+    birth_t *birth = arg;
+    void (*run)(void *arg) = birth->run;
+    arg = birth->arg;
+    (void)pthread_setname_np(pthread_self(), birth->name);
+    uv_sem_post(&birth->named);
+    run(arg);
+}
+
+static int create_without_signals(uv_thread_t *out, birth_t *birth) {
     /* A crash in a host function must still reach the program's handlers. */
     static const int synchronous[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
     sigset_t blocked;
@@ -20,11 +37,20 @@ weir_status_t weir__thread_start(uv_thread_t *out, const char *name, void (*run)
     for (size_t i = 0; i < sizeof synchronous / sizeof *synchronous; i++) (void)sigdelset(&blocked, synchronous[i]);
 
     (void)pthread_sigmask(SIG_SETMASK, &blocked, &before);
-    int error = uv_thread_create(out, run, arg);
+    int error = uv_thread_create(out, begin, birth);
     (void)pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (error != 0) return WEIR__FAIL(WEIR_ERROR_EXHAUSTED, "cannot start the thread %s: %s", name, uv_strerror(error));
-    (void)pthread_setname_np(*out, name);
-    return WEIR_OK;
+    return error;
+}
+
+weir_status_t weir__thread_start(uv_thread_t *out, const char *name, void (*run)(void *arg), void *arg) {
+    birth_t birth = {.name = name, .run = run, .arg = arg};
+    int error = uv_sem_init(&birth.named, 0);
+    if (error == 0) {
+        if ((error = create_without_signals(out, &birth)) == 0) uv_sem_wait(&birth.named);
+        uv_sem_destroy(&birth.named);
+    }
+    if (error == 0) return WEIR_OK;
+    return WEIR__FAIL(WEIR_ERROR_EXHAUSTED, "cannot start the thread %s: %s", name, uv_strerror(error));
 }
 
 weir_status_t weir__thread_start_detached(const char *name, void (*run)(void *arg), void *arg) {
