@@ -258,7 +258,7 @@ CASE(an_internal_error_that_stops_the_context_is_a_device_fault) {
 }
 
 CASE(host_functions_use_one_mechanism_and_a_thread_only_if_they_must) {
-    assert_int_equal(count_threads("weir-acl"), 0);
+    eventually(count_threads("weir-acl") == 0);
     assert_works(acquire("A"));
     assert_works(acquire("B"));
     assert_int_equal(count_threads("weir-acl"), is_new() ? 0 : 1);

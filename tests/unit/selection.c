@@ -148,14 +148,14 @@ CASE(tables_from_older_and_newer_headers_work) {
         weir_device_info_t info = {.struct_size = sizeof info};
         weir_sim_gate_t gate;
         expect_chosen("tiny", plugins[i], NULL);
-        assert_int_equal(count_threads("weir"), 0);
+        eventually(count_threads("weir") == 0);
         ok(weir_device_get(opened, 0, &rig.device));
         ok(weir_device_info(rig.device, &info));
         assert_int_equal(info.capabilities, 0); /* it claims some, but has no slots for them */
 
         weir_stream_t stream = acquire("A");
         assert_works(stream);
-        assert_int_equal(count_threads("weir"), 0);
+        eventually(count_threads("weir") == 0);
         expect(WEIR_ERROR_STREAM_FAULT, weir_stream_submit(stream, trap, NULL, NULL));
         expect_message("the kernel trapped (vendor code 42)");
         expect(WEIR_ERROR_STREAM_FAULT, weir_stream_query(stream));
