@@ -7,6 +7,7 @@ set(weir_sources
   base/callback.c
   base/descriptors.c
   base/error.c
+  base/exit.c
   base/handle.c
   base/heap.c
   base/library.c
@@ -74,6 +75,7 @@ set(weir_sources
   backends/tokens.c
   backends/vendor.c
   backends/acl/calls.c
+  backends/acl/collect.c
   backends/acl/device.c
   backends/acl/errors.c
   backends/acl/event.c
@@ -81,8 +83,10 @@ set(weir_sources
   backends/acl/graph.c
   backends/acl/memory.c
   backends/acl/progress.c
+  backends/acl/reports.c
   backends/acl/stream.c
   backends/acl/table.c
+  backends/acl/trust.c
   backends/cuda/graph.c
   backends/cuda/memory.c
   backends/cuda/session.c
@@ -159,9 +163,15 @@ if(weir_linkage STREQUAL SHARED AND NOT DEFINED CMAKE_INTERPROCEDURAL_OPTIMIZATI
                                         INTERPROCEDURAL_OPTIMIZATION_RELWITHDEBINFO ${weir_has_ipo})
 endif()
 
-# The same code again, so that the unit tests can reach what libweir hides and wrap what it calls.
+# The same code again, so that the unit tests can reach what libweir hides and wrap what it calls. That needs objects
+# without link-time optimisation.
 if(weir_top_level AND BUILD_TESTING)
-  add_library(weir_objects OBJECT ${weir_sources})
+  if(weir_has_ipo)
+    add_library(weir_objects OBJECT ${weir_sources})
+  else()
+    add_library(weir_objects STATIC $<TARGET_OBJECTS:weir>)
+    set_target_properties(weir_objects PROPERTIES LINKER_LANGUAGE C)
+  endif()
   target_include_directories(weir_objects PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(weir_objects PUBLIC weir::libuv Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(weir_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
@@ -194,8 +204,8 @@ function(weir_add_copy target)
   target_link_libraries(${target} PUBLIC weir weir::libuv Threads::Threads)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden EXPORT_COMPILE_COMMANDS OFF)
 endfunction()
-weir_add_copy(weir_base_copy base/arguments.c base/callback.c base/error.c base/descriptors.c base/handle.c base/paths.c base/text.c
-              base/thread.c base/waiting.c)
+weir_add_copy(weir_base_copy base/arguments.c base/callback.c base/error.c base/descriptors.c base/exit.c base/handle.c base/paths.c
+              base/text.c base/thread.c base/waiting.c)
 
 # A library on top of the public headers.
 function(weir_add_on name)

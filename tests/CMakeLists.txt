@@ -5,6 +5,8 @@ if(NOT WEIR_CMOCKA_INCLUDE_DIR OR NOT WEIR_CMOCKA_LIBRARY)
                       "or configure with -DBUILD_TESTING=OFF.")
 endif()
 
+set(WEIR_TEST_TIMEOUT 600 CACHE STRING "Seconds after which a test counts as hung")
+
 # A machine's own cards are hidden, so that the tests give the same result everywhere. A cross build has only
 # the tests that start with one of its programs, since CMake puts the emulator in front of no others.
 function(weir_add_test name)
@@ -15,7 +17,7 @@ function(weir_add_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
   set(variables WEIR_BACKEND= WEIR_OPTIONS=${no_cards} WEIR_LOG= WEIR_TRACE= PROF_CONFIG_PATH=
                 TSAN_OPTIONS=suppressions='${PROJECT_SOURCE_DIR}/tests/support/foreign.races')
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600 SKIP_RETURN_CODE 77 ENVIRONMENT "${variables}")
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${WEIR_TEST_TIMEOUT} SKIP_RETURN_CODE 77 ENVIRONMENT "${variables}")
 endfunction()
 
 add_library(rig STATIC support/driver.c support/guest.c support/holds.c support/real_faults.c support/rig.c)
@@ -199,6 +201,15 @@ weir_add_test(unit.waits.without.safe_events unit_waits sim sim.without=safe_eve
 foreach(chip IN ITEMS 310b 310p)
   weir_add_test(unit.waits.${chip} unit_waits acl acl.library=$<TARGET_FILE:fake_${chip}>)
 endforeach()
+foreach(name IN ITEMS acl_outcomes exit)
+  add_executable(unit_${name} unit/${name}.c)
+  target_link_libraries(unit_${name} PRIVATE rig weir::weir)
+endforeach()
+foreach(fake IN ITEMS cann8 cann9 a3 310b 310p 910)
+  weir_add_test(unit.acl_outcomes.${fake} unit_acl_outcomes acl acl.library=$<TARGET_FILE:fake_${fake}>)
+endforeach()
+weir_add_test(unit.exit.cann9 unit_exit acl acl.library=$<TARGET_FILE:fake_cann9>)
+weir_add_test(unit.exit.cuda unit_exit cuda cuda.library=$<TARGET_FILE:fake_cuda>)
 weir_add_opencl_test(unit.waits.opencl $<TARGET_FILE:unit_waits> opencl opencl.device_type=all)
 weir_add_on_drivers(stress model)
 weir_add_test(stress.model.continue stress_model sim sim.failure_mode=continue)

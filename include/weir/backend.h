@@ -6,8 +6,9 @@
  * Growth.    A struct that starts with its size grows only at the end, and the others never do. Weir reads the part of
  *            a table that both sides know and takes the rest as NULL; a backend checks struct_size before it uses a
  *            field of a later version.
- * Threads.   Slots are called from any thread, at the same time, and never from inside a host function. Slots that
- *            enqueue on one stream are called one at a time, though the user may enqueue on it meanwhile.
+ * Threads.   Slots are called from any thread, at the same time, and never from inside a host function unless they say
+ *            so. Slots that enqueue on one stream are called one at a time, though the user may enqueue on it too.
+ * Waits.     A slot that blocks for work may give TIMEOUT instead, even at once. The core then polls it.
  * Binding.   `device` is in range, and is bound to the calling thread unless the slot says "unbound".
  * Failures.  A slot that fails does nothing and returns through host->fail. NOT_READY and TIMEOUT need no message.
  * Faults.    STREAM_FAULT, DEVICE_FAULT, DEVICE_LOST and ABORTED from any slot stick in the core; any other error fails
@@ -95,7 +96,7 @@ enum {
     WEIR_BACKEND_QUIRK_PINNED_PER_DEVICE = 1 << 4,
     /* An event may miss what stream_synchronize finds, so a synchronize of a stream takes no event's word for it. */
     WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS = 1 << 5,
-    /* Failed work reads NOT_READY until a thread synchronizes, so the core has one do that beside users' queries. */
+    /* Failed work reads NOT_READY until a thread synchronizes, so the core has one do that when queries stall. */
     WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS = 1 << 6,
     /* A synchronize keeps a processor busy, so the core has fewer threads in one at a time. */
     WEIR_BACKEND_QUIRK_WAITS_SPIN = 1 << 7,
@@ -122,7 +123,7 @@ typedef struct {
 } weir_backend_device_t;
 
 enum {
-    /* Set by the core: `native` is the user's, and `state` is NULL. */
+    /* Set by the core: `native` is the user's, and `state` is NULL unless import_open sets it. */
     WEIR_BACKEND_STREAM_IMPORTED = 1 << 0,
     /* Set by stream_create: no host function runs behind failed work, so one that runs proves that work good. */
     WEIR_BACKEND_STREAM_STOPS_AT_FAULT = 1 << 1,
@@ -344,6 +345,21 @@ struct weir_backend {
 
     /* Lets `device` reach the peer's memory. */
     weir_status_t (*peer_enable)(void *self, int device, int peer);
+
+    /* For a backend that keeps state for imported streams; the first needs the third. It may set `state` and add flags,
+     * or refuse. The stream's recovery opens another import, and then closes this one. */
+    weir_status_t (*import_open)(void *self, int device, weir_backend_stream_t *stream);
+
+    /* Unbound, perhaps repeatedly or inside a host function, and must not call the driver. Once it has returned, no
+     * slot that is asked about an event may name the native stream. */
+    void (*import_release)(void *self, int device, const weir_backend_stream_t *stream);
+
+    /* Frees the state, once Weir's work on the stream has been seen to end. Must not name the native stream. */
+    weir_status_t (*import_close)(void *self, int device, const weir_backend_stream_t *stream);
+
+    /* Unbound, and inside the driver's callback. For a driver that goes on behind failed work: the stream's fault, if
+     * the backend has heard of one, which queries must then give too. The core asks before each host function. */
+    weir_status_t (*stream_fault)(void *self, int device, const weir_backend_stream_t *stream);
 };
 
 /* Gives a table that lives for good, or NULL if the host is too old. Does not touch the driver. */

@@ -260,7 +260,7 @@ WEIR_API weir_status_t weir_stream_shared(weir_device_t device, weir_priority_t 
  * the driver, so ask Weir again, not the driver, whether that work has ended.
  *
  * Fails with INVALID_ARGUMENT, where the driver can tell, for a stream of another context, for CUDA's per-thread
- * stream, and for an out-of-order OpenCL queue. */
+ * stream, and for an out-of-order OpenCL queue; and with UNSUPPORTED on a CANN that has no failure callback. */
 WEIR_API weir_status_t weir_stream_import(weir_device_t device, void *native, weir_stream_t *out);
 
 /* [local] The device's default stream. It is not the vendor's NULL stream, and is ordered with no other stream. Its

@@ -35,7 +35,11 @@ void *weir__token_issue(const void *device, const weir_backend_stream_t *stream,
     uint64_t id = weir__slot_id(&token->slot);
     weir__slot_publish(&token->slot);
     weir__slot_release(&token->slot);
-    return (void *)(uintptr_t)id; /* NOLINT(performance-no-int-to-ptr): the driver only carries it */
+    return (void *)(uintptr_t)weir__handle_shorten(id); /* NOLINT(performance-no-int-to-ptr): it is only carried */
+}
+
+static token_t *retain(void *token) {
+    return weir__handle_retain(&tokens, weir__handle_restore(&tokens, (uintptr_t)token));
 }
 
 static bool move(token_t *token, stage_t from, stage_t to) {
@@ -50,7 +54,7 @@ static void stop_lingering(void) {
 }
 
 void weir__token_redeem(void *token) {
-    token_t *retained = weir__handle_retain(&tokens, (uintptr_t)token);
+    token_t *retained = retain(token);
     if (retained == NULL) return;
     if (move(retained, QUEUED, RUNNING)) {
         (void)retained->call->run(retained->call);
@@ -81,7 +85,7 @@ static bool cancel(token_t *token) {
 }
 
 bool weir__token_return(void *token) {
-    token_t *retained = weir__handle_retain(&tokens, (uintptr_t)token);
+    token_t *retained = retain(token);
     if (retained == NULL) return false;
     bool unused = cancel(retained);
     (void)pthread_mutex_lock(&lock);

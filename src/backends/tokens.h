@@ -1,7 +1,8 @@
 /* What a driver gets in place of a host function's pointer.
  *
  * After an abort or a fault a driver may run a queued callback late, or never, and may call a stream empty while one
- * still runs. A token is a handle, so it can be voided, and a late callback finds it stale.
+ * still runs. A token is a handle, so it can be voided, and a late callback finds it stale. It has 48 bits, which is
+ * all that Ascend's runtime keeps of a callback's argument.
  */
 #ifndef WEIR_BACKENDS_TOKENS_H
 #define WEIR_BACKENDS_TOKENS_H

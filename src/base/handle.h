@@ -130,6 +130,16 @@ static inline uint64_t weir__handle_generation(uint64_t id) {
     return (id >> WEIR__INDEX_BITS) & ((UINT64_C(1) << WEIR__GENERATION_BITS) - 1);
 }
 
+/* A handle in 48 bits, without what all of its table's share; and back. */
+static inline uint64_t weir__handle_shorten(uint64_t id) {
+    return id & ((UINT64_C(1) << (WEIR__INDEX_BITS + WEIR__GENERATION_BITS)) - 1);
+}
+
+static inline uint64_t weir__handle_restore(weir__table_t *table, uint64_t shortened) {
+    uint64_t prefix = atomic_load_explicit(&table->prefix, memory_order_relaxed);
+    return prefix << (WEIR__INDEX_BITS + WEIR__GENERATION_BITS) | weir__handle_shorten(shortened);
+}
+
 static inline unsigned weir__chunk_of(uint32_t index) {
     return 31U - (unsigned)__builtin_clz((index >> WEIR__FIRST_CHUNK_BITS) + 1);
 }

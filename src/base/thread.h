@@ -29,6 +29,8 @@ typedef struct weir__exit_hook {
 typedef struct {
     unsigned callback_depth; /* host functions, `dropped` callbacks and log callbacks that it is inside */
     unsigned submit_depth;   /* likewise, submit functions */
+    unsigned driver_depth;   /* likewise, driver calls, if it is `guarded`; these two are exit.c's */
+    bool guarded;
     int32_t id;
     unsigned number; /* from 1, in the order in which threads first asked for it */
     weir__exit_hook_t *exit_hooks;

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/exit.h"
 
 #define SPIN_TIME UINT64_C(50000)
 #define PAUSING_TIME UINT64_C(2500)
@@ -54,6 +55,7 @@ void weir__condlock_destroy(weir__condlock_t *lock) {
 }
 
 WEIR__OUTLINED void weir__condlock_wait(weir__condlock_t *lock, uint64_t timeout) {
+    weir__exit_resume();
     lock->waiters++;
     if (timeout == WEIR_FOREVER) {
         uv_cond_wait(&lock->changed, &lock->mutex);
@@ -70,6 +72,7 @@ bool weir__condlock_wait_until(weir__condlock_t *lock, uint64_t deadline) {
 }
 
 bool weir__futex_wait(const void *word, uint32_t value, uint64_t deadline) {
+    weir__exit_resume();
     uint64_t left = weir__min(weir__remaining(deadline), LONGEST_TIMED_WAIT);
     struct timespec timeout = {(time_t)(left / WEIR_MS(1000)), (long)(left % WEIR_MS(1000))};
     if (left > 0) (void)syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, value, deadline != WEIR_FOREVER ? &timeout : NULL);
@@ -81,6 +84,7 @@ void weir__futex_wake(const void *word) {
 }
 
 static void offer_the_core(void) {
+    weir__exit_resume();
     uint64_t before = uv_hrtime();
     (void)sched_yield();
     uint64_t now = uv_hrtime();
@@ -114,6 +118,7 @@ uint64_t weir__poll_interval(uint64_t elapsed) {
 bool weir__pause(uint64_t start, uint64_t deadline) {
     uint64_t now = uv_hrtime();
     if (now >= deadline) return false;
+    weir__exit_resume();
     struct timespec interval = {.tv_nsec = (long)weir__min(weir__poll_interval(now - start), deadline - now)};
     (void)nanosleep(&interval, NULL);
     return true;

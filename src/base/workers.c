@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "base/exit.h"
 #include "base/thread.h"
 
 #define IDLE_TIME WEIR_MS(1000)
@@ -53,6 +54,7 @@ static void join_and_unlock(weir__workers_t *workers, bool take_its_place) {
 
 static void serve(void *arg) {
     weir__workers_t *workers = arg;
+    weir__exit_guard_thread();
     weir__lock(&workers->lock);
     while (await_job(workers)) {
         weir__job_t job = *workers->jobs;

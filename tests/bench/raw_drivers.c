@@ -9,6 +9,10 @@
 #include "bench.h"
 
 static weir__acl_api_t acl;
+static struct { /* what a program would call, and Weir does not */
+    int (*aclrtSynchronizeStream)(void *stream);
+    int (*aclrtLaunchHostFunc)(void *stream, void (*fn)(void *arg), void *arg);
+} usual_acl;
 static weir__xpu_api_t xpu;
 static weir__cuda_api_t cuda;
 
@@ -45,7 +49,7 @@ static void acl_stream_destroy(void *stream) {
     RAW(acl, aclrtDestroyStream, stream);
 }
 static void acl_synchronize(void *stream) {
-    RAW(acl, aclrtSynchronizeStream, stream);
+    RAW(usual_acl, aclrtSynchronizeStream, stream);
 }
 static void *acl_event_create(void) {
     void *made = NULL;
@@ -67,7 +71,7 @@ static void acl_event_synchronize(void *event) {
     for (int state = 0; state != WEIR__ACL_EVENT_COMPLETE;) RAW(acl, aclrtQueryEventStatus, event, &state);
 }
 static void acl_launch(void *stream, void (*fn)(void *arg)) {
-    RAW(acl, aclrtLaunchHostFunc, stream, fn, NULL);
+    RAW(usual_acl, aclrtLaunchHostFunc, stream, fn, NULL);
 }
 
 static void *xpu_stream_create(void) {
@@ -142,6 +146,8 @@ static void cuda_launch(void *stream, void (*fn)(void *arg)) {
 static raw_t load_acl(weir__acl_api_t *api) {
     void *library = loaded_library("acl", (const char *const[]){"libascendcl.so", "libacl_rt.so", NULL});
     WEIR__ACL_FUNCTIONS(LOOK_UP)
+    *(void **)&usual_acl.aclrtSynchronizeStream = dlsym(library, "aclrtSynchronizeStream");
+    *(void **)&usual_acl.aclrtLaunchHostFunc = dlsym(library, "aclrtLaunchHostFunc");
     return (raw_t){acl_stream_create,
                    acl_stream_destroy,
                    acl_synchronize,
@@ -151,7 +157,7 @@ static raw_t load_acl(weir__acl_api_t *api) {
                    acl_wait,
                    acl_event_synchronize,
                    acl_event_synchronize,
-                   api->aclrtLaunchHostFunc != NULL ? acl_launch : NULL,
+                   usual_acl.aclrtLaunchHostFunc != NULL ? acl_launch : NULL,
                    NULL};
 }
 

@@ -15,6 +15,7 @@ CASE(an_unrecorded_event_is_complete_and_binds_nothing) {
 }
 
 CASE(a_wait_holds_later_work_until_the_recording_is_done) {
+    need_prompt_events();
     weir_stream_t a = acquire("A");
     weir_stream_t waiters[] = {acquire("by event"), acquire("by stream")};
     gate_t *closed = gate(a);

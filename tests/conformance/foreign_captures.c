@@ -76,7 +76,8 @@ static void try_what_cannot_be_replayed(void) {
     assert_true(capturing);
     refused(weir_stream_launch(stream, bump, &runs, NULL), has(WEIR_CAP_ASYNC_HOST_FN) ? "host function" : "queue");
     refused(weir_stream_copy(stream, capture.on_device, pageable, 64, WEIR_COPY_TO_DEVICE), "pinned");
-    refused(weir_stream_copy(stream, pageable, capture.on_device, 64, WEIR_COPY_TO_HOST), "pinned");
+    refused(weir_stream_copy(stream, pageable, capture.on_device, 64, WEIR_COPY_TO_HOST),
+            has(WEIR_CAP_ASYNC_HOST_FN) ? "pinned" : "is capturing");
     refused(weir_tensor_upload(stream, &desc, capture.on_device, capture.pinned), "is capturing");
     refused(weir_stream_query(stream), "queried");
     refused(weir_stream_synchronize(stream, LONG), "synchronized");
@@ -155,6 +156,7 @@ static void go_on_beside_it(void) {
 }
 
 CASE(other_streams_and_earlier_work_go_on_beside_a_capture) {
+    need_prompt_events();
     in_every_way(go_on_beside_it);
 }
 

@@ -172,6 +172,7 @@ CASE(the_default_stream_and_other_devices_stay_out) {
 }
 
 CASE(work_from_before_a_capture_is_still_heard_of) {
+    need_prompt_events();
     weir_stream_t stream = prepare();
     weir_notifier_t notifier = new_notifier();
     notice_t notice = {0};

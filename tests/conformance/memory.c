@@ -221,6 +221,7 @@ CASE(a_deferred_free_waits_for_every_stream) {
 }
 
 CASE(a_deferred_free_does_not_wait_for_later_work) {
+    need_prompt_events();
     need_that(has_safe_events(), "events that are safe behind a fault");
     weir_stream_t stream = acquire("A");
     gate_t *earlier = gate(stream);

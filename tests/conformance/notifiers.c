@@ -26,6 +26,7 @@ CASE(the_descriptor_is_readable_while_a_notification_is_due) {
 }
 
 CASE(a_notification_is_bound_to_its_recording) {
+    need_prompt_events();
     weir_notifier_t notifier = new_notifier();
     weir_stream_t stream = acquire("A");
     notice_t early = {0};
@@ -46,6 +47,7 @@ CASE(a_notification_is_bound_to_its_recording) {
 }
 
 CASE(a_stream_notification_does_not_wait_for_later_work) {
+    need_prompt_events();
     need_that(has_safe_events(), "events that are safe behind a fault");
     weir_notifier_t notifier = new_notifier();
     weir_stream_t stream = acquire("A");

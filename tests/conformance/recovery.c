@@ -324,6 +324,7 @@ static weir_status_t recover_for_a_while(void *stream) {
 }
 
 CASE(a_fault_during_the_drain_spares_the_work_ahead_of_it) {
+    need_prompt_events();
     need_that(has_safe_events(), "events that are safe behind a fault");
     weir_stream_t stream = acquire("waiter");
     weir_stream_t other = acquire("aborted");
@@ -420,7 +421,7 @@ CASE(work_that_a_submitter_adds_during_a_recovery_is_aborted_too) {
     task_t *recovery = start(recover_device, NULL);
     eventually(others_are_asleep());
     open_latch(latecomer.latch);
-    ok(finish(submitter));
+    accepted(finish(submitter)); /* an abort may refuse a launch that waits for room in the queue */
     ok(finish(recovery));
 }
 

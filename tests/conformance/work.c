@@ -87,6 +87,7 @@ CASE(polling_alone_sees_the_work_end) {
 }
 
 CASE(info_names_the_oldest_work_and_what_it_waits_on) {
+    need_prompt_events();
     weir_stream_t a = acquire("A");
     weir_stream_t b = acquire("B");
     gate_t *first = gate(a);

@@ -29,6 +29,7 @@ static const bad_range_t bad_range = {fake_devices, 4096, {0}};
 
 static bool initialised;
 static failure_fn on_failure;
+static void (*on_life)(void *stream, bool created);
 static _Thread_local bool init_failed;
 static _Thread_local fake_device_t *context;
 static _Thread_local char pending_text[1024];
@@ -78,28 +79,49 @@ static bool is_notice(int code) {
  * streams run on then is inferred: nothing touches their queues. */
 void acl_collect(fake_stream_t *stream) {
     fake_device_t *device = &fake_devices[stream->device];
-    if (stream->uncollected == 0) return;
+    while (stream->collecting) (void)fake_wait(WEIR_FOREVER);
+    failure_t failure = {stream->failed_id, stream->device, stream->uncollected};
+    failure_fn tell = failure.code != WAIT_TIMED_OUT ? on_failure : NULL; /* event_task.cc:426 */
+    if (failure.code == 0) return;
     stream->error = stream->uncollected;
-    stream->uncollected = 0;
-    if (on_failure != NULL) on_failure(&(failure_t){stream->id, stream->device, stream->error});
-    device->state |= ABNORMAL;
-    if ((device->state & (STOP_MODE | BAD_MEMORY | DEAD)) != 0 && device->error == 0) device->error = stream->error;
+    if (failure.code != HOST_COPY_FAILED) device->state |= ABNORMAL;
+    stream->collecting = true;
+    fake_unlock();
+    if (tell != NULL) tell(&failure);
+    fake_lock();
+    stream->collecting = false;
+    bool erased = stream->uncollected == 0; /* by an abort meanwhile */
+    if (stream->uncollected == (int)failure.code) stream->uncollected = 0;
+    if ((device->state & (STOP_MODE | BAD_MEMORY | DEAD)) != 0 && device->error == 0 && !erased)
+        device->error = (int)failure.code;
     fake_wake();
 }
 
+void acl_announce_destroy(fake_stream_t *stream) {
+    void (*tell)(void *stream, bool created) = on_life;
+    fake_unlock();
+    if (tell != NULL) tell(stream, false);
+    fake_lock();
+}
+
 /* A failed task halts its stream until its report is collected (stars_engine.cc:1398), except on the 310P's family in
- * continue mode. Memory errors stop the context in either mode (core/src/context/context_manage.cc:471). */
+ * continue mode. Memory errors stop the context in either mode (core/src/context/context_manage.cc:471). The report
+ * for a graph names the graph's own stream (model_execute_task.cc:200), and the monitor never finds one for a host
+ * copy (memory_task_v100.cc:161). */
 void fake_on_fault(fake_stream_t *stream, int code) {
     fake_device_t *device = &fake_devices[stream->device];
     *(is_notice(code) ? &stream->error : &stream->uncollected) = code;
     if (is_notice(code)) return;
+    stream->failed_id =
+        stream->head->graph != NULL ? FIRST_GRAPH_ID + fake_graph_number(stream->head->graph) : stream->id;
     if (code == MEMORY_ERROR) device->state = (device->state | BAD_MEMORY) & ~ABORTED_SINCE;
     if (code == LOST_HEARTBEAT) device->state |= DEAD;
     if ((device->state & (BAD_MEMORY | DEAD)) != 0) acl_collect(stream);
     fake_wake();
     bool stops = (device->state & (STOP_MODE | BAD_MEMORY | DEAD)) != 0;
     if (acl_family() == FAMILY_310P && !stops) return;
-    uint64_t monitor = acl_family() == FAMILY_310B ? WEIR_FOREVER : uv_hrtime() + MONITOR_PERIOD;
+    uint64_t monitor =
+        acl_family() == FAMILY_310B || code == HOST_COPY_FAILED ? WEIR_FOREVER : uv_hrtime() + MONITOR_PERIOD;
     while (!stream->head->dropped && (stops || stream->uncollected != 0)) {
         if (!fake_wait(stream->uncollected != 0 ? monitor : WEIR_FOREVER)) acl_collect(stream);
     }
@@ -111,6 +133,34 @@ bool acl_stop(fake_stream_t *stream) {
     stream->error = stream->uncollected = 0;
     fake_drop(stream, 0);
     return fake_await_drop(stream, uv_hrtime() + ABORT_PATIENCE);
+}
+
+/* Each name has a place of its own, and NULL clears it (core/src/task/task_fail_callback_data_manager.cc). The host
+ * program's place is not here, since nothing else may take it. */
+FAKE_API(rtRegTaskFailCallbackByModule, const char *name, failure_fn fn) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(strncmp(name, "weir", 4) == 0);
+    on_failure = fn;
+    return 0;
+}
+
+FAKE_API(rtRegStreamStateCallback, const char *name, void (*fn)(void *stream, bool created)) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(strncmp(name, "weir", 4) == 0);
+    on_life = fn;
+    return 0;
+}
+
+FAKE_API(aclrtGetStreamIdFromExceptionInfo, const failure_t *failure) {
+    return (int)failure->stream;
+}
+
+FAKE_API(aclrtGetDeviceIdFromExceptionInfo, const failure_t *failure) {
+    return (int)failure->device;
+}
+
+FAKE_API(aclrtGetErrorCodeFromExceptionInfo, const failure_t *failure) {
+    return (int)failure->code;
 }
 
 /* ---- Process and devices ---- */
@@ -182,7 +232,7 @@ FAKE_API(aclrtGetDevice, int32_t *device) {
 
 FAKE_API(aclrtGetCurrentContext, void **out) {
     FAKE_ENTER();
-    if (context == NULL) return 107002;
+    if (context == NULL || fake_settings.was_reset) return 107002;
     *out = context;
     return 0;
 }
@@ -190,6 +240,7 @@ FAKE_API(aclrtGetCurrentContext, void **out) {
 FAKE_API(aclrtSetCurrentContext, void *wanted) {
     FAKE_ENTER();
     FAKE_REQUIRE(wanted == &fake_devices[0] || wanted == &fake_devices[1]);
+    if (fake_settings.was_reset) return 107000;
     context = wanted;
     return 0;
 }
@@ -384,7 +435,7 @@ FAKE_API(aclsysGetVersionStr, char *package, char *version) {
 
 /* runtime.cc:5314 */
 FAKE_API(aclrtQueryDeviceStatus, int32_t device, int *status) {
-    FAKE_ENTER();
+    FAKE_ENTER_ANYWHERE();
     *status = (fake_devices[device].state & (DEAD | ABNORMAL)) != 0;
     return 0;
 }
@@ -398,15 +449,6 @@ FAKE_API(aclrtGetErrorVerbose, int32_t device, error_info_t *out) {
 FAKE_API(aclrtRepairError, int32_t device, const error_info_t *info) {
     FAKE_ENTER();
     return repair(device, info->ranges, info->count);
-}
-
-/* Each name has a place of its own, and NULL clears it (core/src/task/task_fail_callback_data_manager.cc). The host
- * program's place is not here, since nothing else may take it. */
-FAKE_API(rtRegTaskFailCallbackByModule, const char *name, failure_fn fn) {
-    FAKE_ENTER();
-    FAKE_REQUIRE(strncmp(name, "weir", 4) == 0);
-    on_failure = fn;
-    return 0;
 }
 
 #ifdef NEWEST
@@ -424,17 +466,5 @@ FAKE_API(aclrtExceptionInfoCallbackUnregister, failure_fn fn) {
     return 0;
 }
 #endif
-
-FAKE_API(aclrtGetStreamIdFromExceptionInfo, const failure_t *failure) {
-    return (int)failure->stream;
-}
-
-FAKE_API(aclrtGetDeviceIdFromExceptionInfo, const failure_t *failure) {
-    return (int)failure->device;
-}
-
-FAKE_API(aclrtGetErrorCodeFromExceptionInfo, const failure_t *failure) {
-    return (int)failure->code;
-}
 
 #endif

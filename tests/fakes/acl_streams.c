@@ -8,7 +8,9 @@
 enum { STREAM_CAPTURED = 107027 };
 
 /* An event's flags. */
-enum { SYNC = 0x1, TIME_LINE = 0x8, PLAIN = 0x100 };
+enum { SYNC = 0x1, PROGRESS = 0x2, TIME_LINE = 0x8, PLAIN = 0x100 };
+
+enum { QUEUE_DEPTH = 2048, STREAM_TIMEOUT = 507046, EVENT_TIMEOUT = 507047 };
 
 static uint64_t deadline_after(int32_t milliseconds) {
     FAKE_REQUIRE(milliseconds > 0); /* -1 is allowed too, but could hang */
@@ -16,6 +18,18 @@ static uint64_t deadline_after(int32_t milliseconds) {
 }
 
 /* ---- Streams ---- */
+
+/* A thread that waits for room collects reports. On the 310B every 64th enqueue also takes a lock that a synchronize
+ * holds (stars_engine.cc:774). */
+static bool queue_is_blocked(fake_stream_t *stream) {
+    if (stream->tasks >= QUEUE_DEPTH - 1) acl_collect(stream);
+    return stream->tasks >= QUEUE_DEPTH - 1 ||
+           (acl_family() == FAMILY_310B && stream->synchronizers > 0 && stream->queued % 64 == 63);
+}
+
+__attribute__((constructor)) static void limit_queues(void) {
+    fake_queue_is_blocked = queue_is_blocked;
+}
 
 /* aclrtSynchronizeDevice holds the context's stream lock throughout (core/src/context/context.cc:1226). */
 static void take_stream_lock(void) {
@@ -44,21 +58,45 @@ FAKE_API(aclrtSetStreamFailureMode, void *handle, uint64_t mode) {
     return 0;
 }
 
-/* Both destroys delete the stream even when they fail (core/src/context/context.cc:1004). */
+static bool has_only_probes(const fake_stream_t *stream) {
+    const fake_command_t *command = stream->head;
+    while (command != NULL && command->kind == FAKE_RECORD && command->marker->is_probe) command = command->next;
+    return stream->head != NULL && command == NULL;
+}
+
+/* The thread behind aclrtLaunchHostFunc spins once it has no stream left (core/src/context/context.cc:3579). */
+static void destroy(void *handle) {
+    take_stream_lock();
+    acl_announce_destroy(fake_stream(handle));
+    (void)fake_await_drop(fake_stream(handle), 0);
+    while (has_only_probes(fake_stream(handle))) (void)fake_wait(WEIR_FOREVER);
+    bool was_last = fake_stream(handle)->has_host_functions;
+    fake_stream_destroy(fake_stream(handle));
+    for (const fake_stream_t *other = fake_streams; other != NULL; other = other->next)
+        was_last = was_last && !(other->has_host_functions && other->device == fake_bound_device());
+    if (was_last) fake_count("spins");
+}
+
+/* Both destroys delete the stream even when they fail (context.cc:1004). */
 FAKE_API(aclrtDestroyStream, void *handle) {
     FAKE_ENTER_REGARDLESS();
-    take_stream_lock();
-    fake_stream_destroy(fake_stream(handle));
+    FAKE_REQUIRE(fake_stream(handle)->head == NULL || has_only_probes(fake_stream(handle)));
+    destroy(handle);
     return injected;
 }
 
 /* It may return while a kernel runs (stream.cc:1517), so the stream must have been seen to end. */
 FAKE_API(aclrtDestroyStreamForce, void *handle) {
     FAKE_ENTER_REGARDLESS();
-    take_stream_lock();
-    (void)fake_await_drop(fake_stream(handle), 0);
-    fake_stream_destroy(fake_stream(handle));
+    destroy(handle);
     return injected;
+}
+
+/* The driver uses ids again. */
+FAKE_API(rtGetStreamId, void *handle, int32_t *id) {
+    FAKE_ENTER();
+    *id = fake_stream(handle)->id;
+    return 0;
 }
 
 /* It only compares the head and the tail (stream.cc:2119), and a stopped context answers for every stream
@@ -72,30 +110,50 @@ FAKE_API(aclrtStreamQuery, void *handle, int *status) {
 
 /* Collects reports until `end` commands have ended. An abort or a stopped context ends it early (stream.cc:1972). On
  * the 310P's family, so does another thread's synchronize of the stream, if this is for an event (stream.cc:2824). */
-static int await_count(fake_stream_t *stream, uint64_t end, bool for_event) {
+static int await_count(fake_stream_t *stream, uint64_t end, bool for_event, uint64_t deadline) {
     const fake_device_t *device = &fake_devices[stream->device];
-    for (uint64_t aborts = stream->aborts;; (void)fake_wait(WEIR_FOREVER)) {
+    bool misses_end = deadline == WEIR_FOREVER && stream->ended < end; /* stars_engine.cc:1993 */
+    for (uint64_t aborts = stream->aborts, queued = stream->queued;;) {
         FAKE_REQUIRE(stream->magic != 0);
         acl_collect(stream);
         if (device->error != 0) return device->error;
         if (stream->aborting || stream->aborts != aborts) return STREAM_ABORTING;
-        if (stream->ended >= end || (for_event && stream->synchronizers > 0 && acl_family() == FAMILY_310P)) return 0;
+        bool stuck = misses_end && fake_settings.synchronizes_outlast && stream->queued == queued;
+        if (stream->ended >= end && stream->uncollected == 0 && !stuck) return 0;
+        if (for_event && stream->synchronizers > 1 && acl_family() == FAMILY_310P) return 0;
+        if (stream->uncollected == 0 && !fake_wait(deadline)) return for_event ? EVENT_TIMEOUT : STREAM_TIMEOUT;
     }
 }
 
+static int synchronize(fake_stream_t *stream, uint64_t end, bool for_event, uint64_t deadline) {
+    stream->synchronizers++;
+    int code = await_count(stream, end, for_event, deadline);
+    stream->synchronizers--;
+    fake_wake();
+    return code;
+}
+
 /* The target is fixed on entry (stream.cc:2062). It tells of a stream's error once (stream.cc:1790). */
-FAKE_API(aclrtSynchronizeStream, void *handle) {
-    FAKE_ENTER();
-    while (fake_settings.synchronizes_start_late) (void)fake_wait(WEIR_FOREVER);
+static int synchronize_stream(void *handle, int32_t milliseconds) {
     fake_stream_t *stream = fake_stream(handle);
     if (stream->capture != NULL) return acl_fail(STREAM_CAPTURED);
-    stream->synchronizers++;
-    int code = await_count(stream, stream->queued, false);
-    stream->synchronizers--;
+    int code =
+        synchronize(stream, stream->queued, false, milliseconds != 0 ? deadline_after(milliseconds) : WEIR_FOREVER);
     if (code != 0) return acl_fail(code);
     code = stream->error;
     stream->error = 0;
     return acl_fail(code);
+}
+
+FAKE_API(aclrtSynchronizeStream, void *handle) {
+    FAKE_ENTER();
+    return synchronize_stream(handle, 0);
+}
+
+FAKE_API(aclrtSynchronizeStreamWithTimeout, void *handle, int32_t milliseconds) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(milliseconds > 0);
+    return synchronize_stream(handle, milliseconds);
 }
 
 /* ---- Events ---- */
@@ -124,6 +182,14 @@ FAKE_API(aclrtCreateEvent, void **out) {
     return 0;
 }
 
+FAKE_API(aclrtCreateEventWithFlag, void **out, uint32_t flags) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(flags == PROGRESS);
+    fake_event_t *event = *out = fake_event_create(PLAIN | PROGRESS);
+    event->is_probe = event->reusable = true;
+    return 0;
+}
+
 FAKE_API(aclrtDestroyEvent, void *event) {
     FAKE_ENTER();
     fake_event_destroy(own_event(event));
@@ -134,8 +200,8 @@ FAKE_API(aclrtDestroyEvent, void *event) {
 FAKE_API(aclrtRecordEvent, void *handle, void *stream) {
     FAKE_ENTER();
     fake_event_t *event = own_event(handle);
-    FAKE_REQUIRE((event->flags & PLAIN) == 0 || event->marker == NULL);
-    FAKE_REQUIRE(events_left() > 0);
+    FAKE_REQUIRE(event->reusable || event->marker == NULL);
+    FAKE_REQUIRE(event->is_probe || events_left() > 0);
     return fake_record(fake_stream(stream), event);
 }
 
@@ -145,12 +211,32 @@ static bool reads_complete(void *event) {
     return marker_of(event)->fired || (marker_of(event)->dropped && (own_event(event)->flags & PLAIN) == 0);
 }
 
-FAKE_API(aclrtStreamWaitEvent, void *stream, void *event) {
-    FAKE_ENTER();
+static int wait_event(void *stream, void *event) {
     FAKE_REQUIRE((own_event(event)->flags & SYNC) != 0);
     bool captured = fake_stream(stream)->capture != NULL || own_event(event)->capture != NULL;
     if (!captured && marker_of(event)->dropped && reads_complete(event)) return fake_refusal(fake_stream(stream));
     return fake_wait_event(fake_stream(stream), event);
+}
+
+static int time_out(void *arg) {
+    (void)arg;
+    return WAIT_TIMED_OUT;
+}
+
+FAKE_API(aclrtStreamWaitEvent, void *stream, void *event) {
+    FAKE_ENTER();
+    if (fake_settings.waits_time_out && !marker_of(event)->fired)
+        return fake_enqueue(fake_stream(stream), (fake_command_t){FAKE_KERNEL, .kernel = time_out});
+    return wait_event(stream, event);
+}
+
+/* The deprecated query refuses reusable events, and collects reports (event.cc:841). */
+FAKE_API(aclrtQueryEvent, void *event, int *status) {
+    FAKE_ENTER();
+    if ((own_event(event)->flags & PLAIN) == 0) return acl_fail(207000);
+    *status = marker_of(event)->fired ? 0 : 1;
+    acl_collect(marker_of(event)->stream);
+    return acl_fail(fake_device()->error);
 }
 
 /* event.cc:880 */
@@ -160,14 +246,25 @@ FAKE_API(aclrtQueryEventStatus, void *event, int *status) {
     return acl_fail(fake_device()->error);
 }
 
-/* It collects reports, but neither reads nor takes the stream's error (event.cc:931). */
-FAKE_API(aclrtSynchronizeEvent, void *event) {
-    FAKE_ENTER();
+/* It collects reports, but neither reads nor takes the stream's error (event.cc:931). For an event that has fired, it
+ * collects only if that keeps time (stream.cc:4268). */
+static int synchronize_event(void *event, uint64_t deadline) {
     const fake_marker_t *marker = marker_of(event);
+    if (marker->fired && (own_event(event)->flags & TIME_LINE) != 0) acl_collect(marker->stream);
     if (marker->fired || marker->dropped) return acl_fail(fake_device()->error);
-    int code = await_count(marker->stream, marker->number, true);
+    int code = synchronize(marker->stream, marker->number, true, deadline);
     FAKE_REQUIRE(marker_of(event) == marker);
     return acl_fail(code);
+}
+
+FAKE_API(aclrtSynchronizeEvent, void *event) {
+    FAKE_ENTER();
+    return synchronize_event(event, WEIR_FOREVER);
+}
+
+FAKE_API(aclrtSynchronizeEventWithTimeout, void *event, int32_t milliseconds) {
+    FAKE_ENTER();
+    return synchronize_event(event, deadline_after(milliseconds));
 }
 
 /* CANN 9 gives a negative time for events in reverse (event.cc:1247); that older ones refuse them is from the manual.
@@ -182,11 +279,12 @@ FAKE_API(aclrtEventElapsedTime, float *milliseconds, void *start, void *end) {
 
 /* ---- Callbacks ---- */
 
-/* api_impl.cc:5195 */
+/* A stream has one place for a subscriber, which aclrtLaunchHostFunc takes too (api_impl.cc:5195). */
 FAKE_API(aclrtSubscribeReport, uint64_t thread, void *handle) {
     FAKE_ENTER();
     fake_stream_t *stream = fake_stream(handle);
-    FAKE_REQUIRE(handle != NULL && stream->subscriber == 0 && !stream->has_host_functions);
+    FAKE_REQUIRE(handle != NULL);
+    if (stream->subscriber != 0 || stream->has_host_functions) return acl_fail(107011);
     for (const fake_stream_t *other = fake_streams; other != NULL; other = other->next) {
         FAKE_REQUIRE(other->subscriber != thread || other->device == stream->device);
     }
@@ -198,7 +296,7 @@ FAKE_API(aclrtSubscribeReport, uint64_t thread, void *handle) {
 FAKE_API(aclrtUnSubscribeReport, uint64_t thread, void *handle) {
     FAKE_ENTER();
     fake_stream_t *stream = fake_stream(handle);
-    FAKE_REQUIRE(stream->subscriber == thread && stream->head == NULL);
+    FAKE_REQUIRE(stream->subscriber == thread && (stream->head == NULL || has_only_probes(stream)));
     stream->subscriber = 0;
     return 0;
 }
@@ -212,12 +310,14 @@ FAKE_API(aclrtProcessReport, int32_t milliseconds) {
     return fake_run_callback(stream->subscriber, stream->device, deadline_after(milliseconds)) ? 0 : 507012;
 }
 
-/* A launch is several tasks, and can be refused after the one that runs the function (api_impl.cc:9106). */
+/* A launch is several tasks, and can be refused after the one that runs the function (api_impl.cc:9106). But for
+ * the 310P's family, the task has 48 bits for the argument (stream_task_v100.cc:212). */
 static int launch(fake_stream_t *stream, void (*fn)(void *), void *arg) {
+    if (acl_family() != FAMILY_310P) arg = (void *)((uintptr_t)arg << 16 >> 16); /* NOLINT(performance-no-int-to-ptr) */
     int code =
         fake_enqueue(stream, (fake_command_t){FAKE_CALLBACK, .callback = fn, .arg = arg, .thread = stream->subscriber});
     if (code != 0 || !fake_settings.half_launches) return code;
-    (void)await_count(stream, stream->queued, false);
+    (void)await_count(stream, stream->queued, false, WEIR_FOREVER);
     return acl_fail(207007);
 }
 
@@ -250,14 +350,23 @@ FAKE_API(aclrtStreamAbort, void *handle) {
 
 FAKE_API(aclrtStreamGetId, void *handle, int32_t *id) {
     FAKE_ENTER();
-    *id = fake_stream(handle)->id;
+    *id = fake_graph_number(handle) != 0 ? FIRST_GRAPH_ID + fake_graph_number(handle) : fake_stream(handle)->id;
     return 0;
 }
 
+/* A limit of 0 is none, whatever the host program has set. */
+FAKE_API(aclrtStreamWaitEventWithTimeout, void *stream, void *event, int32_t seconds) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(seconds == 0);
+    return wait_event(stream, event);
+}
+
+/* Each record takes a hardware event of its own, and a wait is for the latest. */
 FAKE_API(aclrtCreateEventExWithFlag, void **out, uint32_t flags) {
     FAKE_ENTER();
     FAKE_REQUIRE(flags != 0 && (flags & ~(unsigned)(SYNC | TIME_LINE)) == 0);
-    *out = fake_event_create(flags);
+    fake_event_t *event = *out = fake_event_create(flags);
+    event->reusable = true;
     return 0;
 }
 
@@ -296,12 +405,13 @@ FAKE_API(aclmdlRICaptureThreadExchangeMode, int *mode) {
     return 0;
 }
 
-FAKE_API(aclmdlRICaptureGetInfo, void *handle, int *status, fake_graph_t **graph) {
+/* It gives an address that a later capture may have again. Weir only compares those. */
+FAKE_API(aclmdlRICaptureGetInfo, void *handle, int *status, uintptr_t *graph) {
     FAKE_ENTER();
     FAKE_REQUIRE(handle != NULL);
     if (!can_capture()) return 207000;
     *status = fake_capture_state(fake_stream(handle));
-    *graph = fake_stream(handle)->capture;
+    *graph = *status != 0 ? 4096 * (uintptr_t)fake_graph_number(fake_stream(handle)->capture) : 0;
     return 0;
 }
 
@@ -318,6 +428,15 @@ FAKE_API(aclmdlRICaptureEnd, void *stream, fake_graph_t **out) {
 FAKE_API(aclmdlRIExecuteAsync, fake_graph_t *graph, void *stream) {
     FAKE_ENTER();
     return fake_graph_launch(graph, fake_stream(stream));
+}
+
+/* From CANN 9.1. Here a graph is its own one stream. */
+FAKE_API(aclmdlRIGetStreams, fake_graph_t *graph, void **streams, uint32_t *count) {
+    FAKE_ENTER();
+    FAKE_REQUIRE(streams == NULL || *count >= 1);
+    if (streams != NULL) streams[0] = graph;
+    *count = 1;
+    return 0;
 }
 
 /* It would poll a running graph for 10 s (core/src/context/context.cc:1971). */

@@ -23,12 +23,15 @@ typedef struct {
     bool stream_faults;      /* on XRE 5 a fault stays on its stream */
     bool stays_abnormal;     /* Ascend's device abort does not clear the device's status */
     bool half_launches;      /* Ascend refuses a host function after it has queued it */
-    bool synchronizing_device;    /* some thread is in aclrtSynchronizeDevice */
-    bool synchronizes_start_late; /* a thread that enters aclrtSynchronizeStream is held up there */
-    bool captures_a_record;       /* CUDA's next record falls into another thread's capture, which then ends */
-    bool records_start_late;      /* any other is held up as it enters cuEventRecord */
-    bool records_return_late;     /* or as it leaves */
-    int capture_mode;             /* 1 + the mode in which captures begin, whatever their callers ask for */
+    bool synchronizing_device; /* some thread is in aclrtSynchronizeDevice */
+    bool synchronizes_outlast; /* Ascend's without a time limit miss the end of their work, until more is queued */
+    bool waits_time_out;       /* aclrtStreamWaitEvent for a pending event runs into the host program's limit */
+    bool was_reset;            /* by the host program's aclrtResetDeviceForce */
+    bool exits_slowly;         /* the driver frees its state at exit, and leaves other threads time to call it */
+    bool captures_a_record;    /* CUDA's next record falls into another thread's capture, which then ends */
+    bool records_start_late;   /* any other is held up as it enters cuEventRecord */
+    bool records_return_late;  /* or as it leaves */
+    int capture_mode;          /* 1 + the mode in which captures begin, whatever their callers ask for */
 } fake_settings_t;
 
 typedef struct {
@@ -41,7 +44,8 @@ typedef struct {
 
     void (*set)(const fake_settings_t *settings);
     void (*stats)(int device, weir_sim_stats_t *out);
-    /* Also counts "captured" commands, "violations" of capture's rules, and "graphs" that are alive. */
+    /* Also counts "captured" commands, "violations" of capture's rules, "graphs" that are alive, and
+     * "spins": threads of the driver's that have begun to spin for good. */
     uint64_t (*calls)(const char *function);
 
     /* Mends the devices, takes back what was abandoned on them, and zeroes the counts and settings. */

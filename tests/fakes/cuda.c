@@ -26,9 +26,10 @@ FAKE_CONTROLS(ILLEGAL_ADDRESS);
 
 /* Any call that breaks a rule of capture invalidates it. NVIDIA names only allocation as unsafe; that queries, waits
  * and frees are too is inferred from PyTorch's reports. */
-__attribute__((constructor)) static void set_capture_rules(void) {
+__attribute__((constructor)) static void set_rules(void) {
     fake_capture_rules = (fake_capture_rules_t){
         {900, 900, 907, 905, 902, 900, 903, 908, 904, 901}, {true, true, true, true, true, true}, 0};
+    fake_code_after_exit = 4;
 }
 
 #define ENTER_UNSAFE()                                                                                                 \

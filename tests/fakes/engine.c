@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { LIVE_STREAM = 0x57EA, LIVE_EVENT = 0xE7E7, MOST_FUNCTIONS = 128 };
+enum { LIVE_STREAM = 0x57EA, LIVE_EVENT = 0xE7E7, MOST_FUNCTIONS = 128, MOST_IDS = 1 << 16 };
 
 typedef struct report {
     struct report *next;
@@ -20,6 +21,8 @@ fake_settings_t fake_settings;
 fake_device_t fake_devices[FAKE_DEVICES];
 fake_stream_t *fake_streams;
 fake_capture_rules_t fake_capture_rules;
+bool (*fake_queue_is_blocked)(fake_stream_t *stream);
+int fake_code_after_exit;
 
 static uv_mutex_t lock;
 static uv_cond_t changed;
@@ -27,6 +30,9 @@ static fake_stream_t *dead_streams;
 static fake_event_t *events;
 static report_t *reports;
 static bool gates_open[FAKE_GATES];
+static bool ids_in_use[MOST_IDS];
+static int callers;
+static bool exited;
 static struct {
     const char *function;
     uint64_t count;
@@ -44,8 +50,30 @@ static void *zeroed(size_t size) {
     return memory;
 }
 
+/* Drivers free their state at exit, whoever still uses it. */
+static void tear_down(void) {
+    uv_mutex_lock(&lock);
+    exited = true;
+    FAKE_REQUIRE(fake_code_after_exit != 0 || callers == 0);
+    for (int device = 0; device < FAKE_DEVICES && callers > 0; device++) fake_fail_device(device, fake_code_after_exit);
+    for (uint64_t end = uv_hrtime() + WEIR_MS(50); fake_wait(end);) {
+    }
+    uv_mutex_unlock(&lock);
+}
+
+static pid_t owner; /* a forked child may find the lock taken */
+
+static void tear_down_if_asked(void) {
+    if (getpid() != owner) return;
+    uv_mutex_lock(&lock);
+    bool asked = fake_settings.exits_slowly;
+    uv_mutex_unlock(&lock);
+    if (asked) tear_down();
+}
+
 __attribute__((constructor)) static void init(void) {
-    FAKE_REQUIRE(uv_mutex_init(&lock) == 0 && uv_cond_init(&changed) == 0);
+    owner = getpid();
+    FAKE_REQUIRE(uv_mutex_init(&lock) == 0 && uv_cond_init(&changed) == 0 && atexit(tear_down_if_asked) == 0);
 }
 
 static uint64_t *count_of(const char *function) {
@@ -67,8 +95,15 @@ static unsigned draw(void) {
 
 int fake_enter(const char *function) {
     if (in_callback) fake_misuse("to be called outside a callback", function);
+    return fake_enter_anywhere(function);
+}
+
+int fake_enter_anywhere(const char *function) {
     uv_mutex_lock(&lock);
+    callers++;
     fake_count(function);
+    if (exited && fake_code_after_exit == 0) fake_misuse("the library's state, which it has freed at exit", function);
+    if (exited) return fake_code_after_exit;
     bool spared = strcmp(function, "xpu_stream_destroy") == 0 || strcmp(function, "cuStreamDestroy_v2") == 0;
     if (fake_settings.failing_one_in > 0 && !spared && draw() % fake_settings.failing_one_in == 0)
         return fake_settings.code;
@@ -80,7 +115,16 @@ int fake_enter(const char *function) {
 
 void fake_leave(const int *entered) {
     (void)entered;
+    callers--;
     uv_mutex_unlock(&lock);
+}
+
+void fake_unlock(void) {
+    uv_mutex_unlock(&lock);
+}
+
+void fake_lock(void) {
+    uv_mutex_lock(&lock);
 }
 
 bool fake_wait(uint64_t deadline) {
@@ -203,6 +247,11 @@ static int execute(fake_stream_t *stream, const fake_command_t *command) {
     return 0;
 }
 
+/* On Ascend a host function is three. */
+static uint64_t tasks_of(const fake_command_t *command) {
+    return command->kind == FAKE_CALLBACK ? 3 : 1;
+}
+
 static void run_stream(void *arg) {
     fake_stream_t *stream = arg;
     uv_mutex_lock(&lock);
@@ -216,6 +265,7 @@ static void run_stream(void *arg) {
         if (code != 0) fake_on_fault(stream, code);
         stream->head = command->next;
         stream->ended++;
+        stream->tasks -= tasks_of(command);
         if (command->marker != NULL && !command->dropped) command->marker->commands--;
         release_marker(command->marker);
         free(command);
@@ -227,8 +277,8 @@ static void run_stream(void *arg) {
 static fake_stream_t *start_stream(void) {
     fake_stream_t *stream = zeroed(sizeof *stream);
     *stream = (fake_stream_t){.next = fake_streams, .magic = LIVE_STREAM, .device = fake_bound_device()};
-    static int32_t last_id;
-    stream->id = ++last_id;
+    while (ids_in_use[stream->id]) stream->id++;
+    ids_in_use[stream->id] = true;
     FAKE_REQUIRE(uv_cond_init(&stream->work) == 0);
     start_thread(run_stream, stream);
     return fake_streams = stream;
@@ -259,12 +309,22 @@ void fake_stream_destroy(fake_stream_t *stream) {
     stream->next = dead_streams;
     dead_streams = stream;
     stream->magic = 0;
+    ids_in_use[stream->id] = false;
     fake_devices[stream->device].stats.live_streams--;
     uv_cond_signal(&stream->work);
 }
 
+/* An abort ends the wait. */
+static int await_room(fake_stream_t *stream) {
+    int code = 0;
+    while ((code = fake_refusal(stream)) == 0 && stream->capture == NULL && fake_queue_is_blocked != NULL &&
+           fake_queue_is_blocked(stream))
+        (void)fake_wait(WEIR_FOREVER);
+    return code;
+}
+
 int fake_enqueue(fake_stream_t *stream, fake_command_t command) {
-    int code = fake_refusal(stream);
+    int code = await_room(stream);
     if (code != 0) return code;
     if (stream->capture != NULL) return fake_capture_command(stream, command);
     fake_command_t *queued = zeroed(sizeof *queued);
@@ -276,6 +336,8 @@ int fake_enqueue(fake_stream_t *stream, fake_command_t command) {
     *(stream->head != NULL ? &stream->tail->next : &stream->head) = queued;
     stream->tail = queued;
     stream->queued++;
+    stream->tasks += tasks_of(queued);
+    if (stream->synchronizers > 0) fake_wake();
     uv_cond_signal(&stream->work);
     return 0;
 }
@@ -335,29 +397,31 @@ fake_event_t *fake_event_create(unsigned flags) {
     return events = event;
 }
 
-static void forget_marker(fake_event_t *event) {
+static void forget_marker(fake_event_t *event, bool may_be_queued) {
     FAKE_REQUIRE(event->device == fake_bound_device());
-    FAKE_REQUIRE(event->marker == NULL || event->marker->commands == 0);
+    FAKE_REQUIRE(may_be_queued || event->marker == NULL || event->marker->commands == 0);
     release_marker(event->marker);
     event->marker = NULL;
 }
 
 void fake_event_destroy(fake_event_t *event) {
-    forget_marker(event);
+    forget_marker(event, event->is_probe);
     event->magic = 0;
     fake_devices[event->device].stats.live_events--;
 }
 
 int fake_record(fake_stream_t *stream, fake_event_t *event) {
-    int code = fake_refusal(stream);
+    int code = await_room(stream);
     if (code != 0) return code;
+    if (stream->capture != NULL && event->is_probe) return fake_capture_rules.codes[FAKE_STREAM_CAPTURED];
     if (stream->capture != NULL) return fake_capture_record(stream, event);
     FAKE_REQUIRE(!fake_is_capturing(event->capture));
     event->capture = NULL;
     event->swallowed = false;
-    forget_marker(event);
+    forget_marker(event, event->reusable);
     event->marker = zeroed(sizeof *event->marker);
     event->marker->references = 1;
+    event->marker->is_probe = event->is_probe;
     event->marker->stream = stream;
     event->marker->number = stream->queued + 1;
     return fake_enqueue(stream, (fake_command_t){FAKE_RECORD, .marker = event->marker});
@@ -365,6 +429,8 @@ int fake_record(fake_stream_t *stream, fake_event_t *event) {
 
 int fake_wait_event(fake_stream_t *stream, const fake_event_t *event) {
     if (stream->capture != NULL || event->capture != NULL) return fake_capture_wait(stream, event);
+    int code = await_room(stream);
+    if (code != 0) return code;
     FAKE_REQUIRE(event->marker != NULL);
     return fake_enqueue(stream, (fake_command_t){FAKE_WAIT, .marker = event->marker});
 }
@@ -373,7 +439,8 @@ int fake_pending_records(int device) {
     int count = 0;
     for (const fake_stream_t *stream = fake_streams; stream != NULL; stream = stream->next) {
         for (const fake_command_t *command = stream->head; command != NULL; command = command->next) {
-            if (stream->device == device && command->kind == FAKE_RECORD && !command->dropped) count++;
+            if (stream->device == device && command->kind == FAKE_RECORD && !command->dropped)
+                count += !command->marker->is_probe;
         }
     }
     return count;

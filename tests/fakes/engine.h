@@ -21,6 +21,7 @@ typedef struct {
     struct fake_stream *stream;
     uint64_t number; /* among the stream's commands, from 1 */
     uint64_t time;
+    bool is_probe; /* likewise its event */
 } fake_marker_t;
 
 typedef enum { FAKE_KERNEL, FAKE_GATE, FAKE_COPY, FAKE_FILL, FAKE_RECORD, FAKE_WAIT, FAKE_CALLBACK } fake_kind_t;
@@ -52,6 +53,7 @@ typedef struct fake_stream {
     fake_command_t *tail;
     uint64_t queued; /* commands so far */
     uint64_t ended;
+    uint64_t tasks; /* that are queued */
     bool in_kernel;
     int error;
     int32_t id;
@@ -60,7 +62,9 @@ typedef struct fake_stream {
 
     /* The library's. */
     int mode;
-    int uncollected; /* the code of a failed task whose report the host has not taken */
+    int uncollected;   /* the code of a failed task whose report the host has not taken */
+    int32_t failed_id; /* of the stream that the report names */
+    bool collecting;
     uint64_t aborts;
     bool aborting;
     int synchronizers;
@@ -78,6 +82,8 @@ typedef struct fake_event {
     fake_graph_t *capture; /* that its last record was in, or NULL */
     void *node;
     bool swallowed; /* by a capture that began behind its thread's back */
+    bool reusable;  /* it may be recorded again while its record or a wait for it is queued */
+    bool is_probe;  /* it only shows progress, takes no hardware event, and may be destroyed at any time */
 } fake_event_t;
 
 typedef struct {
@@ -126,6 +132,11 @@ typedef struct {
 
 extern fake_capture_rules_t fake_capture_rules; /* a library that captures fills it in */
 
+/* A library that has either sets it. An enqueue blocks while the first is true. The second is what calls give after
+ * the library's exit handler; without it such a call is a misuse, as is one that is under way then. */
+extern bool (*fake_queue_is_blocked)(fake_stream_t *stream);
+extern int fake_code_after_exit;
+
 /* ---- What the engine gives ---- */
 
 _Noreturn void fake_misuse(const char *condition, const char *function);
@@ -140,6 +151,16 @@ void fake_leave(const int *entered);
 
 /* Likewise for one that does its work although it fails. It must give `injected` if that is not 0. */
 #define FAKE_ENTER_REGARDLESS() __attribute__((cleanup(fake_leave), unused)) const int injected = fake_enter(__func__)
+
+/* Likewise for one that a host function may call. */
+int fake_enter_anywhere(const char *function);
+#define FAKE_ENTER_ANYWHERE()                                                                                          \
+    __attribute__((cleanup(fake_leave))) const int injected = fake_enter_anywhere(__func__);                           \
+    if (injected != 0) return injected
+
+/* Around a call of the program's that may call the library. */
+void fake_unlock(void);
+void fake_lock(void);
 
 /* Defines an exported function. */
 #define FAKE_API(name, ...)                                                                                            \
@@ -200,6 +221,7 @@ int fake_capture_end(fake_stream_t *stream, fake_graph_t **out);
 int fake_graph_launch(fake_graph_t *graph, fake_stream_t *stream);
 bool fake_runs_graph(const fake_stream_t *stream, const fake_graph_t *graph); /* with NULL, any */
 void fake_graph_destroy(fake_graph_t *graph);                                 /* no launch of it may be pending */
+int fake_graph_number(const void *graph); /* from 1, and free again once it is destroyed; 0 if that is no graph */
 uint64_t fake_live_graphs(void);
 void fake_forget_graphs(void);
 

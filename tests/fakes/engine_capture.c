@@ -5,6 +5,7 @@
 #include "engine.h"
 
 enum { GLOBAL, THREAD_LOCAL, RELAXED };
+enum { MOST_GRAPHS = 1 << 16 };
 
 typedef struct node {
     struct node *next;
@@ -26,9 +27,11 @@ struct fake_graph {
     node_t *first;
     node_t *last;
     uint64_t streams;
+    int number;
 };
 
 static fake_graph_t *graphs;
+static bool numbers_in_use[MOST_GRAPHS];
 static _Thread_local int thread_mode;
 
 int fake_exchange_mode(int mode) {
@@ -89,8 +92,17 @@ int fake_capture_begin(fake_stream_t *stream, int mode) {
     graphs = capture;
     int code = take_in(capture, stream);
     capture->alive = code == 0;
-    if (code == 0) capture->origin = stream;
-    return code;
+    if (code != 0) return code;
+    capture->origin = stream;
+    for (capture->number = 1; numbers_in_use[capture->number];) capture->number++;
+    numbers_in_use[capture->number] = true;
+    return 0;
+}
+
+int fake_graph_number(const void *graph) {
+    const fake_graph_t *found = graphs;
+    while (found != NULL && found != graph) found = found->next;
+    return found != NULL ? found->number : 0;
 }
 
 static int add_node(fake_stream_t *stream, fake_command_t command, node_t *source) {
@@ -182,7 +194,7 @@ void fake_graph_destroy(fake_graph_t *graph) {
     FAKE_REQUIRE(graph->alive && graph->origin == NULL);
     for (const fake_stream_t *stream = fake_streams; stream != NULL; stream = stream->next)
         FAKE_REQUIRE(!fake_runs_graph(stream, graph));
-    graph->alive = false;
+    graph->alive = numbers_in_use[graph->number] = false;
     fake_devices[graph->device].stats.live_streams -= graph->streams;
 }
 
@@ -195,6 +207,6 @@ uint64_t fake_live_graphs(void) {
 void fake_forget_graphs(void) {
     for (fake_graph_t *graph = graphs; graph != NULL; graph = graph->next) {
         let_streams_go(graph);
-        graph->alive = false;
+        graph->alive = numbers_in_use[graph->number] = false;
     }
 }

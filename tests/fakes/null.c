@@ -3,6 +3,7 @@
  * allows. */
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "backends/acl/api.h"
 #include "backends/cuda/api.h"
@@ -54,10 +55,13 @@ static void *new_handle(void) {
 /* clang-format off */
 SUCCEEDS(aclInit) SUCCEEDS(aclrtSetDevice) SUCCEEDS(aclrtSetCurrentContext) SUCCEEDS(aclrtSetStreamFailureMode)
 SUCCEEDS(aclrtDestroyStream) SUCCEEDS(aclrtDestroyStreamForce) SUCCEEDS(aclrtSynchronizeStream)
+SUCCEEDS(aclrtSynchronizeStreamWithTimeout) SUCCEEDS(aclrtQueryDeviceStatus) GIVES(aclrtCreateEventWithFlag, void *, new_handle())
 SUCCEEDS(aclrtStreamWaitEvent) SUCCEEDS(aclrtStreamAbort) SUCCEEDS(aclrtDestroyEvent) SUCCEEDS(aclrtRecordEvent)
 SUCCEEDS(aclrtSynchronizeEvent) SUCCEEDS(aclrtEventElapsedTime) SUCCEEDS(aclrtGetMemInfo) SUCCEEDS(aclrtMemcpy)
 SUCCEEDS(aclrtMemcpyAsync) SUCCEEDS(aclrtMemsetAsync) SUCCEEDS(aclrtSubscribeReport) SUCCEEDS(aclrtUnSubscribeReport)
-SUCCEEDS(aclrtProcessReport) SUCCEEDS(aclrtLaunchCallback) SUCCEEDS(aclrtStreamGetId)
+SUCCEEDS(aclrtStreamGetId)
+DEFINE(int, aclrtProcessReport, int32_t milliseconds) { return usleep(1000 * milliseconds), WEIR__ACL_REPORT_TIMEOUT; }
+DEFINE(int, aclrtLaunchCallback, void (*fn)(void *arg), void *arg) { return fn(arg), 0; }
 SUCCEEDS(rtRegTaskFailCallbackByModule) SUCCEEDS(aclrtGetDeviceIdFromExceptionInfo)
 SUCCEEDS(aclrtGetStreamIdFromExceptionInfo) SUCCEEDS(aclrtGetErrorCodeFromExceptionInfo)
 DEFINE(const char *, aclGetRecentErrMsg, void) { return NULL; }

@@ -10,7 +10,9 @@
 void *driver_function(const char *name) {
     char path[1024];
     const char *option = strstr(rig.options, ".library=");
-    const char *usual = strcmp(rig.name, "cuda") == 0 ? "libcuda.so.1" : "libOpenCL.so.1";
+    const char *usual = strcmp(rig.name, "cuda") == 0  ? "libcuda.so.1"
+                        : strcmp(rig.name, "acl") == 0 ? "libascendcl.so"
+                                                       : "libOpenCL.so.1";
     const char *file = option != NULL ? strchr(option, '=') + 1 : usual;
     (void)snprintf(path, sizeof path, "%.*s", (int)strcspn(file, ","), file);
     void *library = dlopen(path, RTLD_NOW | RTLD_NOLOAD);
@@ -66,11 +68,20 @@ void need_steering(void) {
     need_that(rig.steerable, "the simulator or a fake driver");
 }
 
-/* Before CANN 8.5, ACL cannot queue a host function on an imported stream. */
+/* On the other Ascend chips, and without the device's status, only the stream's synchronize can vouch for an event. */
+void need_prompt_events(void) {
+    weir_device_info_t info = {.struct_size = sizeof info};
+    ok(weir_device_info(rig.device, &info));
+    bool halts = strstr(info.name, "310B") != NULL || has(WEIR_CAP_ABORT);
+    need_that(strcmp(rig.name, "acl") != 0 || (halts && driver_function("aclrtQueryDeviceStatus") != NULL),
+              "a driver whose events show their outcome ahead of later work");
+}
+
 void need_kernels(void) {
     if (rig.steerable) return;
     need(WEIR_CAP_ASYNC_HOST_FN);
-    need_that(!version_starts("ACL API"), "host functions on imported streams");
+    need_that(strcmp(rig.name, "acl") != 0 || driver_function("aclrtCreateEventExWithFlag") != NULL,
+              "host functions on imported streams");
     (void)guest_device();
 }
 

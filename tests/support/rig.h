@@ -13,8 +13,12 @@
 
 #include "fakes/controls.h"
 
+#ifndef LONG_MS
+#define LONG_MS 30000
+#endif
+
 /* A timeout that only a hang reaches, and one that is meant to expire. */
-#define LONG WEIR_MS(30000)
+#define LONG WEIR_MS(LONG_MS)
 #define SHORT WEIR_MS(2)
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -77,12 +81,13 @@ void need_kernels(void);
 void need_copy_kernels(void);
 void need_kernel_faults(void);
 void need_independent_gates(void); /* where a gate is a host function, it may hold up the other streams' */
+void need_prompt_events(void);     /* that show their outcome while later work is held up */
 weir_device_t need_second_device(void);
 
 bool has(uint64_t capability);
 bool has_safe_events(void);
 bool shares_addresses(void);             /* between devices */
-void *driver_function(const char *name); /* of the options' library, else CUDA's or OpenCL's; or NULL */
+void *driver_function(const char *name); /* of the options' library, else the backend's usual one; or NULL */
 bool simulator_lacks(const char *feature);
 
 /* These need steering. The first reopens the runtime. */

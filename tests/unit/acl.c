@@ -261,19 +261,16 @@ CASE(an_internal_error_that_stops_the_context_is_a_device_fault) {
     assert_works(default_stream());
 }
 
-CASE(host_functions_use_one_mechanism_and_a_thread_only_if_they_must) {
+CASE(one_thread_runs_host_functions_and_nothing_spins_when_their_streams_go) {
     eventually(count_threads("weir-acl") == 0);
-    assert_works(acquire("A"));
+    weir_stream_t stream = acquire("A");
+    assert_works(stream);
+    ok(weir_stream_recover(stream, NULL, LONG));
     assert_works(acquire("B"));
-    assert_int_equal(count_threads("weir-acl"), is_new() ? 0 : 1);
-    rig.fake->set(&(fake_settings_t){.failing = "aclrtLaunchHostFunc", .code = NOT_SUPPORTED});
-    weir_stream_t refused = acquire("C");
-    assert_works(refused);
-    rig.fake->set(&(fake_settings_t){0});
-    assert_works(refused);
     assert_int_equal(count_threads("weir-acl"), 1);
     ok(weir_runtime_close(rig.runtime, LONG));
     eventually(count_threads("weir-acl") == 0);
+    assert_int_equal(rig.fake->calls("spins"), 0);
 }
 
 CASE(a_callback_that_comes_after_its_abort_is_harmless) {
@@ -426,7 +423,7 @@ CASE(the_drivers_text_is_asked_for_only_when_a_failure_is_reported) {
     (void)gate(stream);
     ok(weir_stream_launch(stream, bump, &runs, NULL));
     uint64_t reports = rig.fake->calls("aclrtProcessReport");
-    eventually(is_new() || rig.fake->calls("aclrtProcessReport") > reports + 1);
+    eventually(rig.fake->calls("aclrtProcessReport") > reports + 1);
     assert_int_equal(rig.fake->calls("aclGetRecentErrMsg"), 0);
 }
 
@@ -450,7 +447,7 @@ CASE(a_notice_is_given_once_and_the_stream_stays_usable) {
 }
 
 CASE(an_event_behind_a_failed_kernel_fails_while_its_stream_is_busy) {
-    need_that(is_new(), "the driver's callback");
+    need_prompt_events();
     weir_stream_t stream = acquire("A");
     gate_t *closed = gate(stream);
     (void)fail_kernel(stream);
@@ -529,20 +526,6 @@ CASE(a_device_synchronize_elsewhere_holds_no_call_past_its_timeout) {
     rig.fake->set(&(fake_settings_t){0});
 }
 
-CASE(a_310b_shows_its_fault_to_a_query_a_notification_and_a_recovery) {
-    rig.fake->set(&(fake_settings_t){.chip = "Ascend310B4"});
-    reopen((weir_config_t){0});
-    weir_stream_t streams[] = {acquire("A"), acquire("B"), acquire("C")};
-    weir_notifier_t notifier = new_notifier();
-    notice_t notice = {0};
-    for (size_t i = 0; i < COUNT(streams); i++) (void)fail_kernel(streams[i]);
-    eventually(weir_stream_query(streams[0]) == WEIR_ERROR_STREAM_FAULT);
-    ok(weir_stream_notify(streams[1], notifier, take_notice, &notice));
-    dispatch_until(notifier, &notice.runs, 1);
-    expect(WEIR_ERROR_STREAM_FAULT, notice.status);
-    ok(weir_stream_recover(streams[2], NULL, LONG));
-}
-
 CASE(a_stream_synchronize_takes_no_events_word_for_it) {
     for (int round = 0; round < 20; round++) {
         weir_stream_t stream = acquire("A");
@@ -559,21 +542,6 @@ CASE(a_stream_synchronize_takes_no_events_word_for_it) {
         open_gate(later);
         ok(weir_stream_release(stream));
     }
-}
-
-CASE(work_that_comes_while_an_event_is_confirmed_does_not_hold_it_up) {
-    weir_stream_t stream = acquire("A");
-    weir_notifier_t notifier = new_notifier();
-    notice_t notice = {0};
-    weir_event_t event = record(stream);
-    let_kernels_end(stream);
-    rig.fake->set(&(fake_settings_t){.synchronizes_start_late = true});
-    ok(weir_event_notify(event, notifier, take_notice, &notice));
-    eventually(is_new() || rig.fake->calls("aclrtSynchronizeStream") > 0);
-    (void)gate(stream);
-    rig.fake->set(&(fake_settings_t){0});
-    dispatch_until(notifier, &notice.runs, 1);
-    ok(notice.status);
 }
 
 CASE(graphs_are_named_when_they_have_used_up_the_streams) {
@@ -637,7 +605,7 @@ int main(int argc, char **argv) {
         TEST(a_host_function_that_the_host_programs_abort_drops_is_missed),
         TEST(a_staged_copy_that_fails_midway_is_finished_by_blocking),
         TEST(an_internal_error_that_stops_the_context_is_a_device_fault),
-        TEST(host_functions_use_one_mechanism_and_a_thread_only_if_they_must),
+        TEST(one_thread_runs_host_functions_and_nothing_spins_when_their_streams_go),
         TEST(a_callback_that_comes_after_its_abort_is_harmless),
         TEST(unfit_host_memory_is_staged_and_an_unfit_device_address_blocks),
         TEST(in_stop_mode_a_failed_task_fails_the_device_until_a_whole_recovery),
@@ -656,9 +624,7 @@ int main(int argc, char **argv) {
         TEST(a_host_function_that_ran_although_its_launch_failed_counts_as_launched),
         TEST(an_imports_event_that_another_runtime_aborted_does_not_read_ok),
         TEST(a_device_synchronize_elsewhere_holds_no_call_past_its_timeout),
-        TEST(a_310b_shows_its_fault_to_a_query_a_notification_and_a_recovery),
         TEST(a_stream_synchronize_takes_no_events_word_for_it),
-        TEST(work_that_comes_while_an_event_is_confirmed_does_not_hold_it_up),
         TEST(graphs_are_named_when_they_have_used_up_the_streams),
         TEST(only_a_device_abort_stops_a_graph),
         TEST(a_batch_is_one_call_to_the_driver),

@@ -24,8 +24,13 @@ static void need_stream_waits_that_end_in_place(void) {
     need_that(has_safe_events(), "a way to mark where a wait ends");
 }
 
-CASE(waits_make_no_calls_while_they_last) {
+static void need_blocking_waits(void) {
     need_steering();
+    need_that(strcmp(rig.name, "acl") != 0, "a driver whose own waits are fit to use");
+}
+
+CASE(waits_make_no_calls_while_they_last) {
+    need_blocking_waits();
     reopen((weir_config_t){.pool_streams = 2});
     weir_stream_t stream = acquire("A");
     weir_stream_t draining = acquire("B");
@@ -43,8 +48,7 @@ CASE(waits_make_no_calls_while_they_last) {
     eventually(others_are_asleep());
     uint64_t asleep = calls();
     assert_false(is_readable(notifier, A_WHILE / WEIR_MS(1)));
-    /* The older Ascend chips end an event's wait early while another thread waits for the stream. */
-    if (strstr(rig.options, "310p") == NULL) assert_int_equal(calls(), asleep);
+    assert_int_equal(calls(), asleep);
     assert_in_range(asleep - before, 1, 600);
     open_gate(closed);
     for (size_t i = 0; i < COUNT(tasks); i++) ok(finish(tasks[i]));
@@ -53,7 +57,7 @@ CASE(waits_make_no_calls_while_they_last) {
 }
 
 CASE(a_wait_with_a_timeout_makes_a_few_calls) {
-    need_steering();
+    need_blocking_waits();
     reopen((weir_config_t){.wait_policy = WEIR_WAIT_BLOCK});
     weir_stream_t stream = acquire("A");
     (void)gate(stream);
@@ -64,6 +68,7 @@ CASE(a_wait_with_a_timeout_makes_a_few_calls) {
 }
 
 CASE(later_native_work_does_not_prolong_a_stream_synchronize) {
+    need_prompt_events();
     need_kernels();
     need_stream_waits_that_end_in_place();
     weir_stream_t stream = acquire("A");
@@ -79,6 +84,7 @@ CASE(later_native_work_does_not_prolong_a_stream_synchronize) {
 }
 
 CASE(later_work_does_not_prolong_a_device_synchronize) {
+    need_prompt_events();
     need_independent_gates();
     weir_stream_t early = acquire("A");
     weir_stream_t late = acquire("B");
@@ -92,6 +98,7 @@ CASE(later_work_does_not_prolong_a_device_synchronize) {
 }
 
 CASE(a_wait_for_later_work_does_not_hold_up_an_earlier_one) {
+    need_prompt_events();
     weir_stream_t stream = acquire("A");
     gate_t *first = gate(stream);
     weir_event_t early = record(stream);
@@ -167,8 +174,7 @@ CASE(waiters_are_bounded_and_end_and_then_nothing_wakes) {
         gates[i] = gate(stream);
         ok(weir_stream_notify(stream, notifier, take_notice, &notice));
     }
-    bool has_queries =
-        strcmp(rig.name, "xpu") != 0 && !simulator_lacks("stream_query") && strstr(rig.options, "310b") == NULL;
+    bool has_queries = strcmp(rig.name, "xpu") != 0 && !simulator_lacks("stream_query");
     if (has_queries) assert_in_range(count_threads("weir-worker"), 1, STREAMS - 20);
     for (int i = STREAMS - 1; i >= 0; i--) {
         open_gate(gates[i]);
@@ -349,6 +355,7 @@ static weir_event_t failed_event(void) {
 }
 
 CASE(work_ahead_of_a_fault_is_seen_to_end_while_every_waiter_is_busy) {
+    need_prompt_events();
     enum { BUSY = 70 };
     need_steering();
     reopen((weir_config_t){.pool_streams = BUSY + 2});

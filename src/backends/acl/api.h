@@ -8,10 +8,10 @@
 enum {
     WEIR__ACL_ALREADY_INITIALISED = 100002,
     WEIR__ACL_LINK_STUB = 100039,
+    WEIR__ACL_BAD_ARGUMENT = 107000,
     WEIR__ACL_NO_CONTEXT = 107002,
     WEIR__ACL_NO_TIMESTAMP = 107006,
     WEIR__ACL_TIMESTAMPS_REVERSED = 107007,
-    WEIR__ACL_ALREADY_SUBSCRIBED = 107011,
     WEIR__ACL_DEVICE_ABORTING = 107022,
     WEIR__ACL_STREAM_CAPTURED = 107027,
     WEIR__ACL_NOT_SUPPORTED = 207000,
@@ -19,7 +19,9 @@ enum {
     WEIR__ACL_STREAM_NOT_COMPLETE = 507004,
     WEIR__ACL_EVENT_NOT_COMPLETE = 507006,
     WEIR__ACL_UNKNOWN_CHIP = 507008,
-    WEIR__ACL_REPORT_TIMEOUT = 507012
+    WEIR__ACL_REPORT_TIMEOUT = 507012,
+    WEIR__ACL_STREAM_TIMEOUT = 507046,
+    WEIR__ACL_EVENT_TIMEOUT = 507047
 };
 
 enum {
@@ -29,7 +31,10 @@ enum {
     WEIR__ACL_CONTINUE_ON_FAILURE = 0,
     WEIR__ACL_STOP_ON_FAILURE = 1,
     WEIR__ACL_EVENT_SYNC = 0x1,
+    WEIR__ACL_EVENT_PROGRESS = 0x2,
     WEIR__ACL_EVENT_TIME_LINE = 0x8,
+    WEIR__ACL_RECORD_RETIRED = 0, /* from aclrtQueryEvent */
+    WEIR__ACL_NO_TIME_LIMIT = 0,  /* for a stream's wait */
     WEIR__ACL_CALLBACK_BLOCK = 1,
     WEIR__ACL_HOST_TO_DEVICE = 1,
     WEIR__ACL_DEVICE_TO_HOST = 2,
@@ -76,6 +81,7 @@ typedef struct {
 } weir__acl_batch_attributes_t;
 
 typedef void (*weir__acl_failure_fn)(void *failure);
+typedef void (*weir__acl_life_fn)(void *stream, bool created);
 
 /* clang-format off */
 #define WEIR__ACL_FUNCTIONS(X) \
@@ -102,22 +108,28 @@ typedef void (*weir__acl_failure_fn)(void *failure);
     X(OPTIONAL, uint32_t, aclrtGetDeviceIdFromExceptionInfo, (const void *failure)) \
     X(OPTIONAL, uint32_t, aclrtGetStreamIdFromExceptionInfo, (const void *failure)) \
     X(OPTIONAL, uint32_t, aclrtGetErrorCodeFromExceptionInfo, (const void *failure)) \
+    X(OPTIONAL, int, rtRegStreamStateCallback, (const char *module, weir__acl_life_fn fn)) \
     X(OPTIONAL, int, aclrtStreamGetId, (void *stream, int32_t *id)) \
+    X(OPTIONAL, int, rtGetStreamId, (void *stream, int32_t *id)) \
     X(REQUIRED, int, aclrtCreateStreamWithConfig, (void **stream, uint32_t priority, uint32_t flags)) \
     X(REQUIRED, int, aclrtSetStreamFailureMode, (void *stream, uint64_t mode)) \
     X(REQUIRED, int, aclrtDestroyStream, (void *stream)) \
     X(REQUIRED, int, aclrtDestroyStreamForce, (void *stream)) \
     X(REQUIRED, int, aclrtStreamQuery, (void *stream, int *status)) \
-    X(REQUIRED, int, aclrtSynchronizeStream, (void *stream)) \
+    X(REQUIRED, int, aclrtSynchronizeStreamWithTimeout, (void *stream, int32_t milliseconds)) \
     X(REQUIRED, int, aclrtStreamWaitEvent, (void *stream, void *event)) \
+    X(OPTIONAL, int, aclrtStreamWaitEventWithTimeout, (void *stream, void *event, int32_t seconds)) \
     X(OPTIONAL, int, aclrtStreamAbort, (void *stream)) \
     X(REQUIRED, int, aclrtCreateEvent, (void **event)) \
+    X(REQUIRED, int, aclrtCreateEventWithFlag, (void **event, uint32_t flags)) \
     X(OPTIONAL, int, aclrtCreateEventExWithFlag, (void **event, uint32_t flags)) \
     X(OPTIONAL, int, aclrtGetEventAvailNum, (uint32_t *count)) \
     X(REQUIRED, int, aclrtDestroyEvent, (void *event)) \
     X(REQUIRED, int, aclrtRecordEvent, (void *event, void *stream)) \
     X(REQUIRED, int, aclrtQueryEventStatus, (void *event, int *status)) \
+    X(OPTIONAL, int, aclrtQueryEvent, (void *event, int *status)) \
     X(REQUIRED, int, aclrtSynchronizeEvent, (void *event)) \
+    X(OPTIONAL, int, aclrtSynchronizeEventWithTimeout, (void *event, int32_t milliseconds)) \
     X(REQUIRED, int, aclrtEventElapsedTime, (float *milliseconds, void *start, void *end)) \
     X(REQUIRED, int, aclrtMalloc, (void **pointer, size_t size, int policy)) \
     X(REQUIRED, int, aclrtFree, (void *pointer)) \
@@ -134,7 +146,6 @@ typedef void (*weir__acl_failure_fn)(void *failure);
     X(OPTIONAL, int, aclrtDeviceCanAccessPeer, (int32_t *can, int32_t device, int32_t peer)) \
     X(OPTIONAL, int, aclrtDeviceEnablePeerAccess, (int32_t peer, uint32_t flags)) \
     X(REQUIRED, int, aclrtMemsetAsync, (void *dst, size_t room, int32_t value, size_t size, void *stream)) \
-    X(OPTIONAL, int, aclrtLaunchHostFunc, (void *stream, void (*fn)(void *arg), void *arg)) \
     X(REQUIRED, int, aclrtSubscribeReport, (uint64_t thread, void *stream)) \
     X(REQUIRED, int, aclrtUnSubscribeReport, (uint64_t thread, void *stream)) \
     X(REQUIRED, int, aclrtProcessReport, (int32_t milliseconds)) \
@@ -144,6 +155,7 @@ typedef void (*weir__acl_failure_fn)(void *failure);
     X(OPTIONAL, int, aclmdlRICaptureBegin, (void *stream, int mode)) \
     X(OPTIONAL, int, aclmdlRICaptureEnd, (void *stream, void **graph)) \
     X(OPTIONAL, int, aclmdlRIExecuteAsync, (void *graph, void *stream)) \
+    X(OPTIONAL, int, aclmdlRIGetStreams, (void *graph, void **streams, uint32_t *count)) \
     X(OPTIONAL, int, aclmdlRIDestroy, (void *graph))
 /* clang-format on */
 

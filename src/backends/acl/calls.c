@@ -1,117 +1,113 @@
-/* Host functions. From CANN 8.5 the driver has a thread for them; before, it needs one of ours for each device. */
+/* Host functions. A stream has one subscriber for its callbacks, and an import's is for its owner to choose. So an
+ * import's run on a relay: a stream of Weir's that waits for the import, and for which the import then waits. */
+#include "backends/acl/calls.h"
+
+#include <stdlib.h>
+
+#include "backends/acl/event.h"
+#include "backends/acl/native.h"
+#include "backends/acl/reports.h"
 #include "backends/acl/slots.h"
+#include "backends/acl/trust.h"
 #include "backends/tokens.h"
-#include "base/thread.h"
+#include "base/error.h"
 
-/* The driver's wait cannot be interrupted, so this is how long a close may wait for the thread. */
-enum { REPORT_MILLISECONDS = 20 };
+/* A wait is for the record that the event had then, so one event serves all functions, in both directions. */
+typedef struct weir__acl_relay {
+    weir_backend_stream_t stream;
+    void *event;
+    bool subscribed;
+} relay_t;
 
-static bool expects_reports(weir__acl_device_t *device) {
-    if (device->subscribers == 0) device->has_strays = false;
-    return device->subscribers > 0 && (device->launched || device->has_strays || weir__tokens_pending(device));
-}
-
-static void process_reports(void *arg) {
-    weir__acl_device_t *device = arg;
-    weir__acl_session_t *session = device->session;
-    (void)session->api.aclrtSetCurrentContext(atomic_load(&device->context)); /* the manual asks for one */
-    weir__lock(&session->lock);
-    for (int code = WEIR__ACL_REPORT_TIMEOUT; !session->closing;) {
-        if (code != 0 && !expects_reports(device)) {
-            weir__condlock_wait(&session->lock, WEIR_FOREVER);
-            continue;
-        }
-        device->launched = false;
-        weir__unlock(&session->lock);
-        code = session->api.aclrtProcessReport(REPORT_MILLISECONDS);
-        weir__lock(&session->lock);
-        bool refused = code != 0 && code != WEIR__ACL_REPORT_TIMEOUT;
-        if (refused && !session->closing) weir__condlock_wait(&session->lock, WEIR_MS(1));
-    }
-    weir__unlock(&session->lock);
-}
-
-void weir__acl_expect_reports(weir__acl_device_t *device, bool strays) {
-    weir__lock(&device->session->lock);
-    weir__broadcast(&device->session->lock);
-    device->launched = true;
-    device->has_strays = device->has_strays || strays;
-    weir__unlock(&device->session->lock);
-}
-
-static weir_status_t provide_report_thread(weir__acl_device_t *device) {
+static weir_status_t provide_relay(weir__acl_stream_t *import) {
+    weir__acl_session_t *session = import->device->session;
+    relay_t *relay = atomic_load(&import->relay);
     weir_status_t status = WEIR_OK;
-    weir__lock(&device->session->lock);
-    if (!device->has_report_thread) {
-        status = weir__thread_start(&device->report_thread, "weir-acl-report", &device->session->affinity,
-                                    process_reports, device);
-        device->has_report_thread = status == WEIR_OK;
+    if (relay == NULL) {
+        if ((relay = calloc(1, sizeof *relay)) == NULL) return WEIR__NO_MEMORY("a host function");
+        status = weir__acl_native_create(session, &relay->stream.native);
+        if (status == WEIR_OK) atomic_store(&import->relay, relay);
+        if (status != WEIR_OK) free(relay);
     }
-    weir__unlock(&device->session->lock);
-    return status;
+    if (status != WEIR_OK || relay->event != NULL)
+        return status == WEIR_ERROR_EXHAUSTED ? WEIR_ERROR_UNSUPPORTED : status;
+    return WEIR__ACL(session, aclrtCreateEventExWithFlag, &relay->event, WEIR__ACL_EVENT_SYNC);
 }
 
-static void note_subscription(weir__acl_device_t *device, weir__acl_stream_t *state, bool subscribed) {
-    state->subscribed = subscribed;
-    weir__lock(&device->session->lock);
-    device->subscribers = subscribed ? device->subscribers + 1 : device->subscribers - 1;
-    weir__unlock(&device->session->lock);
+static weir_status_t launch_on_relay(weir__acl_stream_t *import, relay_t *relay, void *token) {
+    weir__acl_session_t *session = import->device->session;
+    void *side = relay->stream.native;
+    weir_status_t status = WEIR__ACL_ON(session, import, aclrtRecordEvent, relay->event, import->native);
+    if (status == WEIR_OK) status = weir__acl_wait_natively(import, side, relay->event);
+    if (status == WEIR_OK) status = weir__acl_launch_callback(import, side, &relay->subscribed, token);
+    if (status == WEIR_OK) status = WEIR__ACL_ON(session, import, aclrtRecordEvent, relay->event, side);
+    return status == WEIR_OK ? weir__acl_wait_natively(import, import->native, relay->event) : status;
 }
 
-static weir_status_t subscribe(weir__acl_device_t *device, const weir_backend_stream_t *stream) {
-    weir_status_t status = provide_report_thread(device);
-    if (status != WEIR_OK) return status;
-    status =
-        WEIR__ACL_ON(device->session, stream, aclrtSubscribeReport, (uint64_t)device->report_thread, stream->native);
-    if (status == WEIR_OK) note_subscription(device, stream->state, true);
-    return status;
-}
-
-/* The driver's call waits for queued callbacks, which after a fault may never come. A destroy ends the subscription
- * too, so a failure here does no harm. */
-void weir__acl_unsubscribe(weir__acl_device_t *device, const weir_backend_stream_t *stream, bool gently) {
-    weir__acl_stream_t *state = stream->state;
-    if (!state->subscribed) return;
-    if (gently) (void)device->session->api.aclrtUnSubscribeReport((uint64_t)device->report_thread, stream->native);
-    note_subscription(device, state, false);
-}
-
-void weir__acl_report_threads_stop(weir__acl_session_t *session) {
-    weir__lock(&session->lock);
-    session->closing = true;
-    weir__broadcast(&session->lock);
-    weir__unlock(&session->lock);
-    for (weir__acl_device_t *device = session->devices; device < session->devices + session->device_count; device++) {
-        if (device->has_report_thread) (void)uv_thread_join(&device->report_thread);
-    }
-}
-
-static weir_status_t launch(weir__acl_device_t *device, const weir_backend_stream_t *stream, void *token) {
-    weir__acl_session_t *session = device->session;
-    const weir__acl_stream_t *state = stream->state;
-    bool subscribed = state != NULL && state->subscribed;
-    if (!subscribed && session->api.aclrtLaunchHostFunc != NULL) {
-        int code = session->api.aclrtLaunchHostFunc(stream->native, weir__token_redeem, token);
-        bool declined = code == WEIR__ACL_NOT_SUPPORTED || code == WEIR__ACL_ALREADY_SUBSCRIBED;
-        if (!declined) return weir__acl_check(session, stream, "aclrtLaunchHostFunc", code);
-    }
-    /* A stream has one subscriber, and an imported one's is for its owner to choose. */
-    if (state == NULL) return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "an imported stream cannot queue host functions");
-    weir_status_t status = subscribed ? WEIR_OK : subscribe(device, stream);
-    if (status != WEIR_OK) return status;
-    weir__acl_expect_reports(device, false);
-    status = WEIR__ACL_ON(session, stream, aclrtLaunchCallback, weir__token_redeem, token, WEIR__ACL_CALLBACK_BLOCK,
-                          stream->native);
-    if (status != WEIR_OK) weir__acl_expect_reports(device, true);
-    return status;
+/* Inside the function there is no way to ask about the work ahead of it, so Weir must have heard by then. */
+static bool can_queue(weir__acl_stream_t *stream) {
+    const weir__acl_session_t *session = stream->device->session;
+    if (stream->imported) return weir__acl_hears_in_time(session) && session->api.aclrtCreateEventExWithFlag != NULL;
+    return stream->stops || (weir__acl_hears_in_time(session) && !weir__acl_is_suspect(stream));
 }
 
 weir_status_t weir__acl_stream_launch(void *self, int device, const weir_backend_stream_t *stream,
                                       weir_backend_call_t *call) {
-    weir__acl_device_t *owner = &((weir__acl_session_t *)self)->devices[device];
-    void *token = weir__token_issue(owner, stream, call);
+    (void)self;
+    (void)device;
+    weir__acl_stream_t *state = stream->state;
+    if (!can_queue(state))
+        return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "a queued host function could run behind a failed task");
+    weir_status_t status = state->imported ? provide_relay(state) : WEIR_OK;
+    if (status != WEIR_OK) return status;
+    relay_t *relay = atomic_load(&state->relay);
+    void *token = weir__token_issue(state->device, relay != NULL ? &relay->stream : stream, call);
     if (token == NULL) return WEIR_ERROR_OUT_OF_MEMORY;
-    weir_status_t status = launch(owner, stream, token);
+    status = relay != NULL ? launch_on_relay(state, relay, token)
+                           : weir__acl_launch_callback(state, state->native, &state->subscribed, token);
     /* A launch is several tasks, and may be refused after the one that runs the function. */
-    return status == WEIR_OK || weir__token_return(token) ? status : WEIR_OK;
+    if (status == WEIR_OK || !weir__token_return(token)) return WEIR_OK;
+    weir__acl_expect_strays(state->device);
+    return status;
+}
+
+/* What its tokens are issued for. False if it has none. */
+static bool find_carrier(const weir__acl_stream_t *stream, weir_backend_stream_t *out) {
+    const relay_t *relay = atomic_load(&stream->relay);
+    *out = (weir_backend_stream_t){.native = relay != NULL ? relay->stream.native : stream->native};
+    return relay != NULL || !stream->imported;
+}
+
+/* An abort of an import leaves its relay's callbacks queued, and they may yet be delivered. */
+bool weir__acl_calls_void(weir__acl_stream_t *stream) {
+    weir_backend_stream_t carrier;
+    if (!find_carrier(stream, &carrier)) return true;
+    weir__tokens_void(stream->device, &carrier);
+    if (stream->imported) weir__acl_expect_strays(stream->device);
+    return !weir__tokens_linger(stream->device, &carrier);
+}
+
+/* It may be waiting for a record that an abort of the import has dropped. */
+static weir_status_t destroy_relay(weir__acl_device_t *device, relay_t *relay) {
+    weir__acl_session_t *session = device->session;
+    void *side = relay->stream.native;
+    int state = WEIR__ACL_STREAM_COMPLETE;
+    bool empty = session->api.aclrtStreamQuery(side, &state) == 0 && state == WEIR__ACL_STREAM_COMPLETE;
+    weir_status_t status =
+        empty || session->api.aclrtStreamAbort == NULL ? WEIR_OK : WEIR__ACL(session, aclrtStreamAbort, side);
+    if (status == WEIR_OK && relay->event != NULL) status = WEIR__ACL(session, aclrtDestroyEvent, relay->event);
+    if (status != WEIR_OK) return status;
+    relay->event = NULL;
+    weir__acl_unsubscribe(device, side, &relay->subscribed, empty);
+    return weir__acl_native_destroy(session, side, empty);
+}
+
+weir_status_t weir__acl_calls_end(weir__acl_stream_t *stream, bool gently) {
+    weir_backend_stream_t carrier;
+    if (find_carrier(stream, &carrier)) weir__tokens_await(stream->device, &carrier);
+    weir__acl_unsubscribe(stream->device, stream->native, &stream->subscribed, gently);
+    relay_t *relay = atomic_load(&stream->relay);
+    weir_status_t status = relay != NULL ? destroy_relay(stream->device, relay) : WEIR_OK;
+    if (status == WEIR_OK) free(atomic_exchange(&stream->relay, NULL));
+    return status;
 }

@@ -1,6 +1,10 @@
 /* Contexts, and the device-wide abort and repair. */
+#include "backends/acl/device.h"
+
 #include <stdlib.h>
 
+#include "backends/acl/failures.h"
+#include "backends/acl/reports.h"
 #include "backends/acl/slots.h"
 #include "backends/tokens.h"
 #include "base/error.h"
@@ -36,6 +40,13 @@ static weir_status_t activate(weir__acl_session_t *session, int device) {
     return status;
 }
 
+static weir_status_t set_context(weir__acl_session_t *session, void *context) {
+    int code = session->api.aclrtSetCurrentContext(context);
+    if (code != WEIR__ACL_BAD_ARGUMENT) return weir__acl_check(session, NULL, "aclrtSetCurrentContext", code);
+    return session->host->fail(WEIR_ERROR_DEVICE_LOST, code,
+                               "the host program has reset the device, and with it Weir's streams, events and memory");
+}
+
 bool weir__acl_device_is_bound(void *self, int device) {
     const weir__acl_session_t *session = self;
     void *wanted = atomic_load(&session->devices[device].context);
@@ -48,8 +59,7 @@ weir_status_t weir__acl_device_bind(void *self, int device, void **out_saved) {
     if (session->api.aclrtGetCurrentContext(out_saved) != 0) *out_saved = NULL;
     void *context = atomic_load(&session->devices[device].context);
     if (context != NULL && context == *out_saved) return WEIR_OK;
-    weir_status_t status =
-        context != NULL ? WEIR__ACL(session, aclrtSetCurrentContext, context) : activate(session, device);
+    weir_status_t status = context != NULL ? set_context(session, context) : activate(session, device);
     if (status != WEIR_OK) weir__acl_device_restore(self, *out_saved);
     return status;
 }
@@ -110,10 +120,11 @@ weir_status_t weir__acl_device_abort(void *self, int device) {
     weir__tokens_void(state, NULL);
     weir_status_t status = WEIR__ACL(session, aclrtDeviceTaskAbort, device, ABORT_MILLISECONDS);
     atomic_fetch_add(&device_aborts[device].changes, 1);
-    if (status != WEIR_OK) weir__acl_expect_reports(state, true);
+    if (status != WEIR_OK) weir__acl_expect_strays(state);
     if (status != WEIR_OK) return status;
     atomic_fetch_add(&device_aborts[device].successes, 1);
     atomic_store(&state->damaged, false);
+    weir__acl_forget_failures(state, NULL);
     return check_alive(session, device);
 }
 

@@ -48,6 +48,7 @@ static const weir__vendor_code_t codes[] = {
     {ONE(207007), WEIR_ERROR_EXHAUSTED, "the device is out of events"},
     {ONE(207008), WEIR_ERROR_EXHAUSTED, "the device is out of streams, of which each captured graph holds some"},
     {ONE(207009), WEIR_ERROR_EXHAUSTED, "the device is out of notify objects"},
+    {ONE(207010), WEIR_ERROR_EXHAUSTED, "the device is out of models, of which each captured graph is one"},
     {ONE(207012), WEIR_ERROR_EXHAUSTED, "a limit of the device was reached"},
     {ONE(207015), WEIR_ERROR_BACKEND, "ACL is already initialised"},
     {207016, 207017, WEIR_ERROR_BACKEND, "a numeric overflow"},
@@ -93,6 +94,10 @@ static const weir__vendor_code_t *row_for(int code) {
     return weir__vendor_code_find(codes, WEIR__COUNT(codes), code);
 }
 
+const char *weir__acl_meaning(int code) {
+    return row_for(code)->meaning;
+}
+
 /* The driver's text has many lines, and lives only until its next call. */
 static void take_text(const weir__acl_session_t *session, char *buffer, size_t size) {
     const char *text = session->api.aclGetRecentErrMsg();
@@ -102,6 +107,12 @@ static void take_text(const weir__acl_session_t *session, char *buffer, size_t s
         weir__text_append(buffer, size, "%s%.*s", buffer[0] != '\0' ? " " : "", (int)length, text);
         text += length;
     }
+}
+
+bool weir__acl_has_expired(const weir__acl_session_t *session, int code) {
+    bool expired = code == WEIR__ACL_STREAM_TIMEOUT || code == WEIR__ACL_EVENT_TIMEOUT;
+    if (expired) (void)session->api.aclGetRecentErrMsg(); /* or it would head a later error's */
+    return expired;
 }
 
 bool weir__acl_is_notice(int code) {
@@ -165,6 +176,10 @@ weir__acl_error_t weir__acl_describe(weir__acl_session_t *session, const char *c
     return describe(session, call, code, device != NULL ? find_reach(device, code) : row_for(code)->status, text);
 }
 
+weir__acl_error_t weir__acl_describe_report(weir__acl_device_t *device, const char *what, int code) {
+    return describe(device->session, what, code, find_reach(device, code), "");
+}
+
 weir__acl_error_t weir__acl_describe_init(weir__acl_session_t *session, int code) {
     char text[WEIR__MESSAGE_SIZE];
     take_text(session, text, sizeof text);
@@ -175,16 +190,15 @@ weir_status_t weir__acl_report(const weir__acl_session_t *session, const weir__a
     return session->host->fail(error->status, error->code, "%s", error->text);
 }
 
-void weir__acl_keep_fault(const weir_backend_stream_t *stream, const weir__acl_error_t *error) {
-    weir__acl_stream_t *state = stream->state;
-    if (state == NULL || !weir__is_fault(error->status)) return;
-    weir__lock(&state->lock);
-    if (state->fault.status == WEIR_OK) state->fault = *error;
-    weir__unlock(&state->lock);
+void weir__acl_keep_fault(weir__acl_stream_t *stream, const weir__acl_error_t *error) {
+    if (!weir__is_fault(error->status)) return;
+    weir__lock(&stream->lock);
+    if (!atomic_load(&stream->faulted)) stream->fault = *error;
+    atomic_store(&stream->faulted, true);
+    weir__unlock(&stream->lock);
 }
 
-weir_status_t weir__acl_check(weir__acl_session_t *session, const weir_backend_stream_t *stream, const char *call,
-                              int code) {
+weir_status_t weir__acl_check(weir__acl_session_t *session, weir__acl_stream_t *stream, const char *call, int code) {
     if (code == 0) return WEIR_OK;
     weir__acl_error_t error = weir__acl_describe(session, call, code);
     if (stream != NULL) weir__acl_keep_fault(stream, &error);

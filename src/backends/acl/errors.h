@@ -8,18 +8,26 @@
  * on older chips, asking for that text runs a task. */
 weir__acl_error_t weir__acl_describe(weir__acl_session_t *session, const char *call, int code);
 
+/* The same for a code from the driver's callback. The thread's text would be of some other failure. */
+weir__acl_error_t weir__acl_describe_report(weir__acl_device_t *device, const char *what, int code);
+
 /* The same for aclInit, whose text needs no context. */
 weir__acl_error_t weir__acl_describe_init(weir__acl_session_t *session, int code);
+
+/* What a code means, in a few static words. */
+const char *weir__acl_meaning(int code);
 
 /* Fails the running slot with an error. */
 weir_status_t weir__acl_report(const weir__acl_session_t *session, const weir__acl_error_t *error);
 
-/* Keeps a stream's first fault. An imported stream has no place for one. */
-void weir__acl_keep_fault(const weir_backend_stream_t *stream, const weir__acl_error_t *error);
+/* Keeps a stream's first fault. */
+void weir__acl_keep_fault(weir__acl_stream_t *stream, const weir__acl_error_t *error);
 
 /* All three, unless the code is 0. `stream` is optional. */
-weir_status_t weir__acl_check(weir__acl_session_t *session, const weir_backend_stream_t *stream, const char *call,
-                              int code);
+weir_status_t weir__acl_check(weir__acl_session_t *session, weir__acl_stream_t *stream, const char *call, int code);
+
+/* Whether the driver's code says only that a timed wait has expired. If so, its text is dropped. */
+bool weir__acl_has_expired(const weir__acl_session_t *session, int code);
 
 /* Whether a synchronize that gives this code has seen the work complete. */
 bool weir__acl_is_notice(int code);

@@ -1,52 +1,191 @@
-/* The driver's callback for a failed task. From A2 on, and on the 310B, a failed task halts its stream until the host
- * has collected the report, and the callback comes first; so no event behind that task can fire unnoticed.
+/* From A2 on, and on the 310B, a failed task halts its stream until the host has collected the report, and the callback
+ * comes first. But for a task in a graph it names the graph's own stream, and not the one that launched it.
  *
- * aclrtSetExceptionInfoCallback has one place, which is the host program's. These two ways add to a list. */
+ * aclrtSetExceptionInfoCallback has one place, which is the host program's. The ways used here add to a list. */
+#include "backends/acl/failures.h"
+
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-#include "backends/acl/slots.h"
+#include "backends/acl/errors.h"
+#include "base/error.h"
 
-/* The first guards the list and each stream's `listener`, and the second the count and the registration. Neither is
- * held with the other. libuv's mutex has no static initialiser. */
+enum { MOST_UNREPORTED = 64, UNKNOWN_ID = -1 };
+
+typedef struct {
+    int device;
+    int32_t id; /* of the stream that the task was on */
+    int code;   /* 0 if there is none */
+} failure_t;
+
+/* The first guards what follows it, and each stream's `listener`. The second guards the registration, and is taken
+ * before it. libuv's mutex has no static initialiser. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_mutex_t registration = PTHREAD_MUTEX_INITIALIZER;
+static weir__acl_api_t api; /* of the last session to register */
 static weir__link_t streams = {&streams, &streams};
+static failure_t unreported[MOST_UNREPORTED];
+static size_t next_unreported;
+
+static pthread_mutex_t registration = PTHREAD_MUTEX_INITIALIZER;
 static size_t sessions;
 
-static void note_failure(void *failure) {
+static _Atomic uint64_t failure_counts[WEIR__ACL_MOST_DEVICES]; /* raised after the streams have been told */
+
+#define STREAM_AT(at) WEIR__CONTAINER(at, weir__acl_stream_t, listener.link)
+
+uint64_t weir__acl_failure_count(const weir__acl_device_t *device) {
+    return atomic_load(&failure_counts[device->index]);
+}
+
+void weir__acl_count_failure(const weir__acl_device_t *device) {
+    atomic_fetch_add(&failure_counts[device->index], 1);
+}
+
+/* ---- Whose failure it is ---- */
+
+static void condemn_locked(weir__acl_stream_t *stream, const char *what, int code) {
+    if (atomic_load(&stream->failed_at) != 0) return;
+    stream->failure = what;
+    stream->failure_code = code;
+    atomic_store(&stream->failed_at, uv_hrtime());
+}
+
+void weir__acl_condemn(weir__acl_stream_t *stream, const char *what, int code) {
     (void)pthread_mutex_lock(&lock);
-    for (weir__link_t *link = streams.next; link != &streams; link = link->next) {
-        weir__acl_stream_t *state = WEIR__CONTAINER(link, weir__acl_stream_t, listener.link);
-        const weir__acl_api_t *api = &state->listener.session->api;
-        if (api->aclrtGetDeviceIdFromExceptionInfo(failure) != (uint32_t)state->listener.device ||
-            api->aclrtGetStreamIdFromExceptionInfo(failure) != (uint32_t)state->listener.id)
-            continue;
-        int code = (int)api->aclrtGetErrorCodeFromExceptionInfo(failure);
-        if (!weir__acl_is_notice(code)) (void)atomic_compare_exchange_strong(&state->failed_task, &(int){0}, code);
+    condemn_locked(stream, what, code);
+    (void)pthread_mutex_unlock(&lock);
+}
+
+static bool has_id(const weir__acl_stream_t *stream, int device, int32_t id) {
+    return stream->device->index == device && stream->listener.id == id && !stream->listener.gone;
+}
+
+/* Whether a graph that has a stream of that id may still run there. */
+static bool has_launched(const weir__acl_stream_t *stream, int32_t id) {
+    for (size_t i = 0; i < stream->listener.launch_count; i++) {
+        const weir__acl_launch_t *launch = &stream->listener.launches[i];
+        if (launch->id == id && launch->number >= atomic_load(&stream->fired)) return true;
+    }
+    return false;
+}
+
+static bool blame_locked(const failure_t *failure) {
+    bool found = false;
+    WEIR__EACH_LINK (link, &streams) {
+        weir__acl_stream_t *stream = STREAM_AT(link);
+        bool ran_it = has_id(stream, failure->device, failure->id);
+        if (!ran_it && (stream->device->index != failure->device || !has_launched(stream, failure->id))) continue;
+        condemn_locked(stream, ran_it ? "a task failed" : "a task in a graph failed", failure->code);
+        found = true;
+    }
+    return found;
+}
+
+/* The stream that is at fault has halted at its task, so one that is empty cannot be it. */
+static bool is_innocent(const weir__acl_stream_t *stream) {
+    const weir__acl_session_t *session = stream->device->session;
+    int state = WEIR__ACL_STREAM_COMPLETE;
+    if (stream->stops || stream->listener.gone) return true;
+    if (!session->halts_at_faults || (stream->imported && !session->hears_of_destroys)) return false;
+    return api.aclrtStreamQuery(stream->native, &state) == 0 && state == WEIR__ACL_STREAM_COMPLETE;
+}
+
+/* Only a synchronize could tell, and that would take an import's error from its owner. */
+static void suspect_all_locked(const failure_t *failure) {
+    WEIR__EACH_LINK (link, &streams) {
+        weir__acl_stream_t *stream = STREAM_AT(link);
+        if (stream->device->index != failure->device || is_innocent(stream)) continue;
+        if (stream->imported || has_launched(stream, UNKNOWN_ID)) {
+            condemn_locked(stream, "a task failed that may be part of a graph on this stream", failure->code);
+        } else {
+            atomic_fetch_add(&stream->doubts, 1);
+        }
+    }
+}
+
+static void note_failure(void *report) {
+    (void)pthread_mutex_lock(&lock);
+    failure_t failure = {(int)api.aclrtGetDeviceIdFromExceptionInfo(report),
+                         (int32_t)api.aclrtGetStreamIdFromExceptionInfo(report),
+                         (int)api.aclrtGetErrorCodeFromExceptionInfo(report)};
+    /* A report without a stream is of the device's memory or its link, and shows in the next call. */
+    if (failure.id >= 0 && (unsigned)failure.device < WEIR__ACL_MOST_DEVICES && !weir__acl_is_notice(failure.code)) {
+        if (!blame_locked(&failure)) suspect_all_locked(&failure);
+        unreported[next_unreported++ % MOST_UNREPORTED] = failure;
+        atomic_fetch_add(&failure_counts[failure.device], 1);
     }
     (void)pthread_mutex_unlock(&lock);
 }
 
-/* CANN 9.2's function is a wrapper around the older one. The name must differ between copies of Weir. */
-static bool set_callback(const weir__acl_api_t *api, bool on) {
-    if (api->aclrtExceptionInfoCallbackRegister != NULL && api->aclrtExceptionInfoCallbackUnregister != NULL) {
-        return (on ? api->aclrtExceptionInfoCallbackRegister
-                   : api->aclrtExceptionInfoCallbackUnregister)(note_failure) == 0;
+/* ---- Ids, which the driver uses again ---- */
+
+static void forget_locked(int device, int32_t id) {
+    for (failure_t *failure = unreported; failure < unreported + MOST_UNREPORTED; failure++) {
+        if (failure->device == device && (id == UNKNOWN_ID || failure->id == id)) failure->code = 0;
+    }
+}
+
+void weir__acl_forget_failures(const weir__acl_device_t *device, const weir__acl_stream_t *stream) {
+    (void)pthread_mutex_lock(&lock);
+    forget_locked(device->index, stream != NULL ? stream->listener.id : UNKNOWN_ID);
+    (void)pthread_mutex_unlock(&lock);
+}
+
+static void note_life(void *native, bool created) {
+    int32_t device = 0;
+    int32_t id = 0;
+    if (created) return;
+    (void)pthread_mutex_lock(&lock);
+    WEIR__EACH_LINK (link, &streams) {
+        weir__acl_stream_t *stream = STREAM_AT(link);
+        if (stream->native == native) atomic_store(&stream->released, stream->listener.gone = true);
+    }
+    if (next_unreported > 0 && api.aclrtGetDevice(&device) == 0 && api.aclrtStreamGetId(native, &id) == 0)
+        forget_locked(device, id);
+    (void)pthread_mutex_unlock(&lock);
+}
+
+/* ---- Registration ---- */
+
+/* The name must differ between copies of Weir. */
+static void name_module(char out[32]) {
+    (void)snprintf(out, 32, "weir-%p", (void *)&streams);
+}
+
+/* CANN 9.2's function is a wrapper around the older one. */
+static bool hear_failures(const weir__acl_api_t *driver, bool on) {
+    if (driver->aclrtExceptionInfoCallbackRegister != NULL && driver->aclrtExceptionInfoCallbackUnregister != NULL) {
+        return (on ? driver->aclrtExceptionInfoCallbackRegister
+                   : driver->aclrtExceptionInfoCallbackUnregister)(note_failure) == 0;
     }
     char name[32];
-    (void)snprintf(name, sizeof name, "weir-%p", (void *)&streams);
-    return api->rtRegTaskFailCallbackByModule != NULL &&
-           api->rtRegTaskFailCallbackByModule(name, on ? note_failure : NULL) == 0;
+    name_module(name);
+    return driver->rtRegTaskFailCallbackByModule != NULL &&
+           driver->rtRegTaskFailCallbackByModule(name, on ? note_failure : NULL) == 0;
+}
+
+static bool hear_destroys(const weir__acl_api_t *driver, bool on) {
+    char name[32];
+    name_module(name);
+    return driver->rtRegStreamStateCallback != NULL &&
+           driver->rtRegStreamStateCallback(name, on ? note_life : NULL) == 0;
 }
 
 void weir__acl_listen(weir__acl_session_t *session) {
-    const weir__acl_api_t *api = &session->api;
-    if (api->aclrtStreamGetId == NULL || api->aclrtGetDeviceIdFromExceptionInfo == NULL ||
-        api->aclrtGetStreamIdFromExceptionInfo == NULL || api->aclrtGetErrorCodeFromExceptionInfo == NULL)
+    weir__acl_api_t *driver = &session->api;
+    if (driver->aclrtStreamGetId == NULL) driver->aclrtStreamGetId = driver->rtGetStreamId;
+    if (driver->aclrtStreamGetId == NULL || driver->aclrtGetDeviceIdFromExceptionInfo == NULL ||
+        driver->aclrtGetStreamIdFromExceptionInfo == NULL || driver->aclrtGetErrorCodeFromExceptionInfo == NULL)
         return;
     (void)pthread_mutex_lock(&registration);
-    session->hears_of_failures = set_callback(api, true);
+    (void)pthread_mutex_lock(&lock);
+    api = *driver;
+    if (sessions == 0) memset(unreported, 0, sizeof unreported); /* destroys have gone unheard */
+    (void)pthread_mutex_unlock(&lock);
+    session->hears_of_failures = hear_failures(driver, true);
+    session->hears_of_destroys = session->hears_of_failures && hear_destroys(driver, true);
     if (session->hears_of_failures) sessions++;
     (void)pthread_mutex_unlock(&registration);
 }
@@ -54,26 +193,85 @@ void weir__acl_listen(weir__acl_session_t *session) {
 void weir__acl_stop_listening(const weir__acl_session_t *session) {
     if (!session->hears_of_failures) return;
     (void)pthread_mutex_lock(&registration);
-    if (--sessions == 0) (void)set_callback(&session->api, false);
+    if (--sessions == 0) {
+        (void)hear_failures(&session->api, false);
+        (void)hear_destroys(&session->api, false);
+    }
     (void)pthread_mutex_unlock(&registration);
 }
 
-weir_status_t weir__acl_listen_to(weir__acl_session_t *session, int device, const weir_backend_stream_t *stream) {
-    weir__acl_stream_t *state = stream->state;
+/* ---- Streams ---- */
+
+static void inherit_locked(weir__acl_stream_t *stream) {
+    for (const failure_t *failure = unreported; failure < unreported + MOST_UNREPORTED; failure++) {
+        if (failure->code != 0 && has_id(stream, failure->device, failure->id))
+            condemn_locked(stream, "a task had failed before the import", failure->code);
+    }
+}
+
+weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream) {
+    weir__acl_session_t *session = stream->device->session;
     if (!session->hears_of_failures) return WEIR_OK;
-    weir_status_t status = WEIR__ACL(session, aclrtStreamGetId, stream->native, &state->listener.id);
+    weir_status_t status = WEIR__ACL(session, aclrtStreamGetId, stream->native, &stream->listener.id);
     if (status != WEIR_OK) return status;
-    state->listener.session = session;
-    state->listener.device = device;
     (void)pthread_mutex_lock(&lock);
-    weir__list_append(&streams, &state->listener.link);
+    stream->listener.listening = true;
+    weir__list_append(&streams, &stream->listener.link);
+    if (stream->imported && session->hears_of_destroys) inherit_locked(stream);
     (void)pthread_mutex_unlock(&lock);
     return WEIR_OK;
 }
 
-void weir__acl_stop_listening_to(weir__acl_stream_t *state) {
-    if (state->listener.session == NULL) return;
+void weir__acl_stop_listening_to(weir__acl_stream_t *stream) {
     (void)pthread_mutex_lock(&lock);
-    weir__list_remove(&state->listener.link);
+    if (stream->listener.listening) weir__list_remove(&stream->listener.link);
+    (void)pthread_mutex_unlock(&lock);
+    free(stream->listener.launches);
+}
+
+/* Launches end in order. Those that have are dropped only when room runs out, so that each is moved once or so. */
+static bool make_room_locked(weir__acl_stream_t *stream, size_t wanted) {
+    weir__acl_launch_t *launches = stream->listener.launches;
+    size_t count = stream->listener.launch_count;
+    size_t ended = 0;
+    if (count + wanted <= stream->listener.launch_capacity) return true;
+    while (ended < count && launches[ended].number < atomic_load(&stream->fired)) ended++;
+    if (ended > 0) memmove(launches, launches + ended, (count - ended) * sizeof *launches);
+    stream->listener.launch_count = count - ended;
+    size_t capacity = 2 * (count - ended + wanted);
+    if (capacity <= stream->listener.launch_capacity) return true;
+    if ((launches = realloc(launches, capacity * sizeof *launches)) == NULL) return false;
+    stream->listener.launches = launches;
+    stream->listener.launch_capacity = capacity;
+    return true;
+}
+
+weir_status_t weir__acl_note_launch(weir__acl_stream_t *stream, const int32_t *ids, size_t count) {
+    static const int32_t unknown = UNKNOWN_ID;
+    if (count == 0) ids = &unknown;
+    if (count == 0) count = 1;
+    (void)pthread_mutex_lock(&lock);
+    bool fits = make_room_locked(stream, count);
+    for (size_t i = 0; fits && i < count; i++) {
+        stream->listener.launches[stream->listener.launch_count++] =
+            (weir__acl_launch_t){ids[i], atomic_load(&stream->records)};
+    }
+    (void)pthread_mutex_unlock(&lock);
+    return fits ? WEIR_OK : WEIR__NO_MEMORY("a graph's launch");
+}
+
+static void note_abort(weir__acl_stream_t *stream, bool succeeded) {
+    atomic_store(&stream->aborted, true);
+    if (succeeded) atomic_fetch_add(&stream->aborts, 1);
+}
+
+void weir__acl_note_abort(weir__acl_stream_t *stream, bool succeeded) {
+    (void)pthread_mutex_lock(&lock);
+    note_abort(stream, succeeded);
+    WEIR__EACH_LINK (link, &streams) {
+        if (STREAM_AT(link) != stream && has_id(STREAM_AT(link), stream->device->index, stream->listener.id))
+            note_abort(STREAM_AT(link), succeeded);
+    }
+    if (succeeded) forget_locked(stream->device->index, stream->listener.id);
     (void)pthread_mutex_unlock(&lock);
 }

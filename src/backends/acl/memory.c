@@ -59,15 +59,15 @@ weir_status_t weir__acl_stream_copy(void *self, int device, const weir_backend_s
     (void)device;
     weir__acl_session_t *session = self;
     if ((copy->flags & WEIR_BACKEND_COPY_PAGEABLE) != 0) return WEIR_ERROR_UNSUPPORTED;
-    return WEIR__ACL_ON(session, stream, aclrtMemcpyAsync, copy->dst, copy->size, copy->src, copy->size, kind_of(copy),
-                        stream->native);
+    return WEIR__ACL_ON(session, stream->state, aclrtMemcpyAsync, copy->dst, copy->size, copy->src, copy->size,
+                        kind_of(copy), stream->native);
 }
 
 weir_status_t weir__acl_stream_fill(void *self, int device, const weir_backend_stream_t *stream, void *dst,
                                     uint8_t value, size_t size) {
     (void)device;
     weir__acl_session_t *session = self;
-    return WEIR__ACL_ON(session, stream, aclrtMemsetAsync, dst, size, value, size, stream->native);
+    return WEIR__ACL_ON(session, stream->state, aclrtMemsetAsync, dst, size, value, size, stream->native);
 }
 
 /* The vendor warns that up to Linux 5.10 the driver fails on memory that it did not allocate. */
@@ -109,7 +109,7 @@ weir_status_t weir__acl_stream_copy_batch(void *self, int device, const weir_bac
     weir__acl_location_t host = {0, WEIR__ACL_LOCATION_HOST};
     bool upload = direction == WEIR_COPY_TO_DEVICE;
     weir__acl_batch_attributes_t attributes = {upload ? here : host, upload ? host : here, {0}};
-    weir_status_t status = WEIR__ACL_ON(session, stream, aclrtMemcpyBatchAsync, dsts, sizes, srcs, sizes, count,
+    weir_status_t status = WEIR__ACL_ON(session, stream->state, aclrtMemcpyBatchAsync, dsts, sizes, srcs, sizes, count,
                                         &attributes, &(size_t){0}, 1, &(size_t){0}, stream->native);
     free((void *)dsts);
     return status;

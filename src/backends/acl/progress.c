@@ -1,43 +1,16 @@
-/* Queries and waits. In continue mode "complete" says nothing of success: only a stream's synchronize tells of a failed
- * task, and only once. So a yes is followed by one, on a thread that may block, as soon as the stream is empty.
+/* Queries and waits. A wait is a poll that gives TIMEOUT, since the driver's own spins, can outlast its work, holds up
+ * submitters on the 310B, crashes if the process exits under it, and takes the stream's error from its owner.
  *
- * The driver's timed waits go unused. Each expiry logs an error there, and on older chips leaves a task in the stream's
- * queue. */
+ * A waiter's poll may do what a query must not: collect reports, and synchronize a stream of Weir's that is empty. */
+#include "backends/acl/calls.h"
+#include "backends/acl/collect.h"
+#include "backends/acl/device.h"
 #include "backends/acl/slots.h"
-#include "backends/tokens.h"
+#include "backends/acl/trust.h"
 #include "base/error.h"
 
-/* The driver will not repeat the error, so one that may be a task's counts as that. */
-static weir_status_t fail_task(weir__acl_session_t *session, const weir_backend_stream_t *stream, const char *call,
-                               int code) {
-    weir__acl_error_t error = weir__acl_describe(session, call, code);
-    if (weir__acl_is_notice(code)) {
-        error.status = WEIR_OK;
-    } else if (!weir__is_fault(error.status) && error.status != WEIR_ERROR_INVALID_ARGUMENT &&
-               error.status != WEIR_ERROR_CAPTURING) {
-        error.status = WEIR_ERROR_STREAM_FAULT;
-    }
-    weir__acl_keep_fault(stream, &error);
-    return weir__acl_report(session, &error);
-}
-
-/* `status` is the driver's answer, which a fault that it has forgotten overrides. */
-static weir_status_t recall(weir__acl_session_t *session, int device, const weir_backend_stream_t *stream,
-                            weir_status_t status) {
-    weir__acl_stream_t *state = stream->state;
-    if (state == NULL || status != WEIR_OK) return status;
-    if (state->device_aborts.changes != weir__acl_device_aborts(device).changes) {
-        return WEIR__FAIL(WEIR_ERROR_ABORTED, "a device abort dropped the stream's work");
-    }
-    weir__lock(&state->lock);
-    bool faulted = state->fault.status != WEIR_OK;
-    weir__unlock(&state->lock);
-    if (faulted) return weir__acl_report(session, &state->fault);
-    int code = atomic_load(&state->failed_task);
-    return code != 0 ? fail_task(session, stream, "a task failed", code) : WEIR_OK;
-}
-
-static weir_status_t check_empty(weir__acl_session_t *session, const weir_backend_stream_t *stream) {
+static weir_status_t check_empty(weir__acl_stream_t *stream) {
+    weir__acl_session_t *session = stream->device->session;
     int state = WEIR__ACL_STREAM_COMPLETE;
     int code = session->api.aclrtStreamQuery(stream->native, &state);
     if (code == WEIR__ACL_STREAM_CAPTURED)
@@ -48,134 +21,140 @@ static weir_status_t check_empty(weir__acl_session_t *session, const weir_backen
     return weir__acl_check(session, stream, "aclrtStreamQuery", code);
 }
 
-/* After an abort the driver calls a stream empty, though a host function that had begun still runs. */
-static weir_status_t check_calls(weir__acl_session_t *session, int device, const weir_backend_stream_t *stream,
-                                 weir_status_t status) {
-    if (status != WEIR_OK || !weir__tokens_linger(&session->devices[device], stream)) return status;
-    return WEIR__FAIL(WEIR_ERROR_ABORTED, "an abort dropped the stream's work");
-}
-
-weir_status_t weir__acl_stream_query(void *self, int device, const weir_backend_stream_t *stream) {
-    (void)device;
-    weir_status_t status = check_empty(self, stream);
-    return status == WEIR_OK ? WEIR_ERROR_UNSUPPORTED : status;
-}
-
-static void set_synchronizing(weir__acl_stream_t *state, bool synchronizing) {
-    if (state == NULL) return;
-    weir__lock(&state->lock);
-    while (synchronizing && state->synchronizing) weir__condlock_wait(&state->lock, WEIR_FOREVER);
-    state->synchronizing = synchronizing;
-    weir__broadcast(&state->lock);
-    weir__unlock(&state->lock);
-}
-
-weir_status_t weir__acl_stream_synchronize(void *self, int device, const weir_backend_stream_t *stream) {
-    weir__acl_session_t *session = self;
-    set_synchronizing(stream->state, true);
-    int code = session->api.aclrtSynchronizeStream(stream->native);
-    weir_status_t status = code != 0 ? fail_task(session, stream, "aclrtSynchronizeStream", code) : WEIR_OK;
-    set_synchronizing(stream->state, false);
-    return check_calls(session, device, stream, recall(session, device, stream, status));
-}
-
-static weir_status_t check_fired(weir__acl_session_t *session, const weir_backend_stream_t *stream,
-                                 const weir__acl_event_t *event) {
+static weir_status_t check_fired(const weir__acl_event_t *event) {
+    weir__acl_session_t *session = event->stream->device->session;
     int state = WEIR__ACL_EVENT_COMPLETE;
     int code = session->api.aclrtQueryEventStatus(event->native, &state);
     if (code == WEIR__ACL_EVENT_NOT_COMPLETE || (code == 0 && state != WEIR__ACL_EVENT_COMPLETE)) return WEIR_NOT_READY;
-    return weir__acl_check(session, stream, "aclrtQueryEventStatus", code);
+    return weir__acl_check(session, event->stream, "aclrtQueryEventStatus", code);
 }
 
-static weir_status_t query_on_import(weir__acl_session_t *session, int device, const weir__acl_event_t *event) {
-    weir_status_t status = check_fired(session, NULL, event);
-    if (atomic_load(&event->dropped) || event->device_aborts.changes != weir__acl_device_aborts(device).changes) {
-        return WEIR__FAIL(WEIR_ERROR_ABORTED, "an abort dropped the stream's work");
+/* A failure need not be told at once here, and if the stream drains first, the driver has words for it. */
+static weir_status_t report_pending(weir__acl_stream_t *stream, const weir__acl_event_t *event, bool is_waiter) {
+    weir_status_t status = weir__acl_recall(stream, false);
+    if (status != WEIR_OK || !is_waiter) return status != WEIR_OK ? status : WEIR_NOT_READY;
+    (void)weir__acl_collect_now_and_then(stream, event);
+    return WEIR_NOT_READY;
+}
+
+static weir_status_t report_ended(weir__acl_stream_t *stream, const weir__acl_event_t *event) {
+    weir_status_t status = weir__acl_recall(stream, true);
+    if (status == WEIR_OK && event != NULL) weir__acl_note_fired(event);
+    return status;
+}
+
+static weir_status_t vouch_for_import(weir__acl_stream_t *stream, const weir__acl_event_t *event, bool is_waiter) {
+    if (!stream->device->session->halts_at_faults) {
+        if (!is_waiter) return WEIR_ERROR_UNSUPPORTED;
+        if (!weir__acl_collect(stream, event)) return WEIR_NOT_READY;
     }
-    return check_calls(session, device, &event->import, status);
+    return weir__acl_judge(stream) ? report_ended(stream, event) : WEIR_NOT_READY;
+}
+
+static weir_status_t confirm(weir__acl_stream_t *stream, const weir__acl_event_t *event) {
+    weir_status_t status = weir__acl_confirm(stream);
+    if (status == WEIR_OK && event != NULL) weir__acl_note_fired(event);
+    return status == WEIR_ERROR_TIMEOUT ? WEIR_NOT_READY : status;
+}
+
+/* A synchronize waits for the stream's later work too. So it is put off until there is none, unless more keeps coming.
+ */
+static weir_status_t confirm_if_flowing(weir__acl_stream_t *stream, const weir__acl_event_t *event) {
+    bool flowing = weir__acl_collect_now_and_then(stream, event);
+    return flowing && weir__acl_is_in_doubt(stream) ? confirm(stream, event) : WEIR_NOT_READY;
 }
 
 /* A known failure is worth a synchronize too, for the driver's text. */
-static bool is_known_good(const weir_backend_stream_t *stream) {
-    const weir__acl_stream_t *state = stream->state;
-    return (stream->flags & WEIR_BACKEND_STREAM_EVENTS_SHOW_FAULTS) != 0 && atomic_load(&state->failed_task) == 0;
+static weir_status_t vouch_for_own(weir__acl_stream_t *stream, const weir__acl_event_t *event, bool is_waiter) {
+    if (!weir__acl_is_in_doubt(stream) && atomic_load(&stream->failed_at) == 0) return report_ended(stream, event);
+    weir_status_t status = check_empty(stream);
+    if (status == WEIR_OK) return is_waiter ? confirm(stream, event) : WEIR_ERROR_UNSUPPORTED;
+    if (status != WEIR_NOT_READY || (status = weir__acl_recall(stream, true)) != WEIR_OK) return status;
+    return is_waiter ? confirm_if_flowing(stream, event) : WEIR_NOT_READY;
 }
 
-/* While the stream is busy, only the driver's callback can say whether the work before a fired event failed. */
+static weir_status_t poll_event(const weir__acl_event_t *event, bool is_waiter) {
+    weir__acl_stream_t *stream = event->stream;
+    weir_status_t status = check_fired(event);
+    if (status != WEIR_OK) return status == WEIR_NOT_READY ? report_pending(stream, event, is_waiter) : status;
+    return (stream->imported ? vouch_for_import : vouch_for_own)(stream, event, is_waiter);
+}
+
+/* A stream of Weir's is always synchronized, since only that gives its warnings. */
+static weir_status_t poll_stream(weir__acl_stream_t *stream, bool is_waiter) {
+    weir_status_t status = check_empty(stream);
+    if (status != WEIR_OK) return status == WEIR_NOT_READY ? report_pending(stream, NULL, is_waiter) : status;
+    if (stream->imported) return vouch_for_import(stream, NULL, is_waiter);
+    return is_waiter ? confirm(stream, NULL) : WEIR_ERROR_UNSUPPORTED;
+}
+
+static weir_status_t as_wait(weir_status_t status) {
+    return status == WEIR_NOT_READY ? WEIR_ERROR_TIMEOUT : status;
+}
+
+/* Each state knows its device, and each event its stream. */
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters) */
+
+weir_status_t weir__acl_stream_query(void *self, int device, const weir_backend_stream_t *stream) {
+    return poll_stream(stream->state, false);
+}
+
+weir_status_t weir__acl_stream_synchronize(void *self, int device, const weir_backend_stream_t *stream) {
+    return as_wait(poll_stream(stream->state, true));
+}
+
 weir_status_t weir__acl_event_query(void *self, int device, const weir_backend_stream_t *stream, void *event) {
-    weir__acl_session_t *session = self;
-    if (stream == NULL) return query_on_import(session, device, event);
-    weir_status_t fired = check_fired(session, stream, event);
-    bool in_doubt = fired == WEIR_OK && !is_known_good(stream);
-    weir_status_t empty = in_doubt ? check_empty(session, stream) : fired == WEIR_OK ? WEIR_NOT_READY : fired;
-    if (empty != WEIR_NOT_READY) return empty == WEIR_OK ? WEIR_ERROR_UNSUPPORTED : empty;
-    weir_status_t known = recall(session, device, stream, WEIR_OK);
-    return known != WEIR_OK ? known : fired;
+    return poll_event(event, false);
 }
 
-/* On older chips the driver's wait ends early while another thread synchronizes the stream, so the query decides. */
 weir_status_t weir__acl_event_synchronize(void *self, int device, const weir_backend_stream_t *stream, void *event) {
-    weir__acl_session_t *session = self;
-    for (uint64_t ended_early = 0;; ended_early = ended_early != 0 ? ended_early : uv_hrtime()) {
-        weir_status_t status = weir__acl_event_query(session, device, stream, event);
-        if (status != WEIR_NOT_READY) return status;
-        if (ended_early != 0) (void)weir__pause(ended_early, WEIR_FOREVER);
-        status = WEIR__ACL_ON(session, stream, aclrtSynchronizeEvent, ((const weir__acl_event_t *)event)->native);
-        if (status != WEIR_OK) return status;
-    }
+    return as_wait(poll_event(event, true));
+}
+
+/* The host function itself keeps a synchronize from telling, so a suspect stream fails. */
+weir_status_t weir__acl_stream_fault(void *self, int device, const weir_backend_stream_t *stream) {
+    for (uint64_t start = uv_hrtime(); !weir__acl_judge(stream->state);) (void)weir__pause(start, WEIR_FOREVER);
+    return weir__acl_recall_locally(stream->state);
 }
 
 /* ---- After a fault ---- */
 
 /* A stopped context gives its error for every stream and event, while their work runs on. It takes no new work, so an
  * abort now is proof of the end, unless a device abort is under way: then the call does nothing. */
-static weir_status_t end_in_stopped_context(weir__acl_session_t *session, const weir_backend_stream_t *stream,
-                                            int code) {
+static weir_status_t end_in_stopped_context(const weir__acl_stream_t *stream, int code) {
+    weir__acl_session_t *session = stream->device->session;
     weir_status_t status = weir__acl_check(session, NULL, "aclrtStreamQuery", code);
     if (status == WEIR_ERROR_DEVICE_LOST || weir__acl_context_error(session) == 0) return status;
-    bool may_abort = stream != NULL && stream->state != NULL && session->api.aclrtStreamAbort != NULL;
+    bool may_abort = !stream->imported && session->api.aclrtStreamAbort != NULL;
     if (may_abort && session->api.aclrtStreamAbort(stream->native) == 0 &&
         weir__acl_context_error(session) != WEIR__ACL_DEVICE_ABORTING)
         return WEIR_OK;
     return weir__acl_needs_device_abort(session, code);
 }
 
-/* Whether an answer says only that the work is not done, or that a device abort of Weir's was under way. */
-static bool is_passing(int code, int not_complete, int device, weir__acl_aborts_t before) {
-    bool aborting = before.changes % 2 == 1 || before.changes != weir__acl_device_aborts(device).changes;
-    return code == 0 || code == not_complete || (code == WEIR__ACL_DEVICE_ABORTING && aborting);
-}
-
-static weir_status_t await_empty(weir__acl_session_t *session, int device, const weir_backend_stream_t *stream) {
-    for (;;) {
-        weir__acl_aborts_t before = weir__acl_device_aborts(device);
-        int state = WEIR__ACL_STREAM_COMPLETE;
-        int code = session->api.aclrtStreamQuery(stream->native, &state);
-        if (!is_passing(code, WEIR__ACL_STREAM_NOT_COMPLETE, device, before))
-            return end_in_stopped_context(session, stream, code);
-        if (code == 0 && state == WEIR__ACL_STREAM_COMPLETE) return WEIR_OK;
-        if (session->api.aclrtSynchronizeStream(stream->native) != 0) uv_sleep(1); /* it may refuse at once, for long */
-    }
-}
-
-static weir_status_t await_fired(weir__acl_session_t *session, int device, const weir__acl_event_t *event) {
-    while (!atomic_load(&event->dropped) &&
-           event->device_aborts.successes == weir__acl_device_aborts(device).successes) {
-        weir__acl_aborts_t before = weir__acl_device_aborts(device);
-        int state = WEIR__ACL_EVENT_COMPLETE;
-        int code = session->api.aclrtQueryEventStatus(event->native, &state);
-        if (!is_passing(code, WEIR__ACL_EVENT_NOT_COMPLETE, device, before))
-            return end_in_stopped_context(session, NULL, code);
-        if (code == 0 && state == WEIR__ACL_EVENT_COMPLETE) break;
-        if (session->api.aclrtSynchronizeEvent(event->native) != 0) uv_sleep(1);
-    }
-    return WEIR_OK;
+/* `event` is NULL to ask about the stream. One whose record an abort has dropped may never fire. */
+static weir_status_t check_ended(weir__acl_stream_t *stream, const weir__acl_event_t *event) {
+    const weir__acl_api_t *api = weir__acl_api_of(stream);
+    weir__acl_aborts_t before = weir__acl_device_aborts(stream->device->index);
+    if (event != NULL && event->aborts != before.successes + atomic_load(&stream->aborts)) return WEIR_OK;
+    int complete = event != NULL ? WEIR__ACL_EVENT_COMPLETE : WEIR__ACL_STREAM_COMPLETE;
+    int state = complete;
+    int code = event != NULL ? api->aclrtQueryEventStatus(event->native, &state)
+                             : api->aclrtStreamQuery(stream->native, &state);
+    if (code == 0 && state == complete) return WEIR_OK;
+    bool aborting = before.changes % 2 == 1 || before.changes != weir__acl_device_aborts(stream->device->index).changes;
+    if (code == WEIR__ACL_DEVICE_ABORTING && aborting) return WEIR_ERROR_TIMEOUT;
+    if (code != 0 && code != WEIR__ACL_STREAM_NOT_COMPLETE && code != WEIR__ACL_EVENT_NOT_COMPLETE)
+        return end_in_stopped_context(stream, code);
+    (void)weir__acl_collect_now_and_then(stream, event);
+    return WEIR_ERROR_TIMEOUT;
 }
 
 weir_status_t weir__acl_stream_quiesce(void *self, int device, const weir_backend_stream_t *stream, void *event) {
-    weir__acl_session_t *session = self;
-    weir_status_t status = stream != NULL ? await_empty(session, device, stream) : await_fired(session, device, event);
-    if (stream == NULL) stream = &((const weir__acl_event_t *)event)->import;
-    if (status == WEIR_OK) weir__tokens_await(&session->devices[device], stream);
-    return status;
+    weir__acl_stream_t *state = stream != NULL ? stream->state : ((weir__acl_event_t *)event)->stream;
+    weir_status_t status = check_ended(state, event);
+    return status != WEIR_OK || weir__acl_calls_void(state) ? status : WEIR_ERROR_TIMEOUT;
 }
+
+/* NOLINTEND(misc-unused-parameters) */

@@ -10,7 +10,12 @@
 
 enum { WEIR__ACL_MOST_DEVICES = 128, WEIR__ACL_ALIGNMENT = 64 };
 
+/* How long a failure may take to show in full: for the driver's callback to follow the device's status, and for the
+ * stream to drain, or its context to stop, after the callback. */
+#define WEIR__ACL_GRACE WEIR_MS(250)
+
 typedef struct weir__acl_session weir__acl_session_t;
+typedef struct weir__acl_device weir__acl_device_t;
 
 typedef struct {
     weir_status_t status;
@@ -24,37 +29,77 @@ typedef struct {
     uint64_t successes;
 } weir__acl_aborts_t;
 
-/* Of a stream that Weir made. The driver tells of a failed task once, to the first synchronize, so synchronizes take
- * turns and the first fault is kept here. */
+/* A launch of a graph, for each stream inside that. */
 typedef struct {
-    weir__acl_aborts_t device_aborts; /* when it was made */
-    bool subscribed;                  /* to the report thread; ordered by the core, which enqueues one call at a time */
-    _Atomic bool aborted;             /* a flag that releases nothing */
-    struct {
-        weir__link_t link; /* these are failures.c's, and guarded by its lock */
-        const weir__acl_session_t *session;
-        int device;
-        int32_t id;
-    } listener;
-    _Atomic int failed_task; /* the code of the first that the driver's callback told of; releases nothing */
+    int32_t id;      /* or -1, if the driver does not name them */
+    uint64_t number; /* of the last record ahead of it */
+} weir__acl_launch_t;
 
+/* A stream, Weir's or imported. Atomics release nothing unless they say so. */
+typedef struct weir__acl_stream {
+    /* Fixed once it is in use. */
+    weir__acl_device_t *device;
+    void *native;
+    bool imported;
+    bool stops;                       /* Weir has put it in stop mode */
+    weir__acl_aborts_t device_aborts; /* when it was made or imported */
+
+    /* Ordered by the core, which enqueues one call at a time. */
+    bool subscribed;                         /* to the report thread */
+    _Atomic uint64_t records;                /* so far */
+    _Atomic(struct weir__acl_relay *) relay; /* an import's, once it has had a host function; releases that */
+
+    /* These are failures.c's, and guarded by its lock. */
+    struct {
+        weir__link_t link;
+        bool listening;
+        int32_t id;
+        bool gone; /* the native stream has been destroyed */
+        weir__acl_launch_t *launches;
+        size_t launch_count;
+        size_t launch_capacity;
+    } listener;
+    _Atomic uint64_t failed_at; /* when Weir learnt that it has failed, or may have; releases the next two */
+    int failure_code;
+    const char *failure;
+    _Atomic uint64_t doubts; /* failures that may have been its own */
+    _Atomic bool aborted;    /* an abort has begun */
+    _Atomic uint64_t aborts; /* that have succeeded */
+
+    /* These are trust.c's. */
+    _Atomic uint64_t fired;          /* the highest number of a record that has been seen to fire */
+    _Atomic uint64_t doubts_cleared; /* by a synchronize */
+    _Atomic uint64_t good_since;     /* the work that is not known to be good began after this time */
+    _Atomic uint64_t failures_seen;  /* the device's count, when that last read as normal */
+    _Atomic uint64_t suspect_since;
+
+    /* These are collect.c's. Whoever sets the flag has the rest, and clearing it releases them. */
+    _Atomic bool collecting;
+    _Atomic bool released; /* an import that may no longer be named; set before `collecting` is read */
+    void *probe;
+    bool probing;
+    uint64_t collected_at;
+    uint64_t expiries;
+
+    /* The driver tells of a failed task once, to the first synchronize. So those take turns, and the fault is kept. */
     weir__condlock_t lock; /* guards the rest */
     bool synchronizing;
-    weir__acl_error_t fault; /* fixed once its status is set */
+    int32_t patience;        /* of the next synchronize, in milliseconds */
+    _Atomic bool faulted;    /* also read without the lock; releases `fault` */
+    weir__acl_error_t fault; /* fixed from then on */
 } weir__acl_stream_t;
 
-/* The core does not say which imported stream an event is on, and one that an abort has dropped reads as
- * complete, or never fires. So an event on such a stream remembers it, and is in its device's list. */
+/* All but `native` changes only in a record. The stream lives for as long as the core asks about that. */
 typedef struct {
     void *native;
-    bool on_import; /* these three change only in a record */
-    weir__acl_aborts_t device_aborts;
-    weir_backend_stream_t import;
-    weir__link_t link;    /* guarded by the session's lock */
-    _Atomic bool dropped; /* a flag that releases nothing */
+    weir__acl_stream_t *stream;
+    uint64_t number; /* among the stream's records */
+    uint64_t time;
+    uint64_t aborts; /* of the stream and its device, until then */
 } weir__acl_event_t;
 
-typedef struct {
+struct weir__acl_device {
+    int index;
     weir__acl_session_t *session;
     _Atomic(void *) context;                   /* the default one, or NULL until the device is in use */
     _Atomic bool damaged;                      /* a hardware fault has been seen and not yet mended; releases nothing */
@@ -66,8 +111,7 @@ typedef struct {
     size_t subscribers;
     bool launched;   /* since the report thread last timed out */
     bool has_strays; /* the driver may hold callbacks that no token stands for */
-    weir__link_t import_events;
-} weir__acl_device_t;
+};
 
 struct weir__acl_session {
     /* Fixed at open. */
@@ -76,9 +120,12 @@ struct weir__acl_session {
     weir__acl_api_t api; /* without the functions that the chip lacks */
     char chip[64];
     bool has_few_events;
+    bool can_capture;
     bool halts_at_faults;   /* a failed task holds up its stream until the host has collected the report */
-    bool lacks_monitor;     /* and only a synchronize does that */
+    bool lacks_monitor;     /* and no thread of the driver's does that */
     bool hears_of_failures; /* the driver calls back when a task fails */
+    bool hears_of_destroys; /* and when a stream is destroyed */
+    bool stops_at_faults;   /* acl.failure_mode=stop */
     bool pads_pinned_memory;
     int device_count;
 
@@ -86,5 +133,14 @@ struct weir__acl_session {
     bool closing; /* guarded by the lock */
     weir__acl_device_t devices[WEIR__ACL_MOST_DEVICES];
 };
+
+static inline const weir__acl_api_t *weir__acl_api_of(const weir__acl_stream_t *stream) {
+    return &stream->device->session->api;
+}
+
+/* Whether Weir hears of a failed task before its stream goes on. */
+static inline bool weir__acl_hears_in_time(const weir__acl_session_t *session) {
+    return session->hears_of_failures && session->halts_at_faults;
+}
 
 #endif

@@ -1,5 +1,4 @@
-/* The backend's slots, by the file that holds them, and what those files need of each other. backend.h has the
- * contracts. */
+/* The backend's slots, by the file that holds them. backend.h has the contracts. */
 #ifndef WEIR_BACKENDS_ACL_SLOTS_H
 #define WEIR_BACKENDS_ACL_SLOTS_H
 
@@ -13,36 +12,26 @@ weir_status_t weir__acl_device_current(void *self, int *out);
 weir_status_t weir__acl_device_abort(void *self, int device);
 weir_status_t weir__acl_device_repair(void *self, int device, uint64_t flags);
 
-weir__acl_aborts_t weir__acl_device_aborts(int device);
-
-/* Fails the running slot for a context that has stopped, and says what would mend it. */
-weir_status_t weir__acl_needs_device_abort(const weir__acl_session_t *session, int code);
-
-/* failures.c */
-void weir__acl_listen(weir__acl_session_t *session); /* sets hears_of_failures */
-void weir__acl_stop_listening(const weir__acl_session_t *session);
-weir_status_t weir__acl_listen_to(weir__acl_session_t *session, int device, const weir_backend_stream_t *stream);
-void weir__acl_stop_listening_to(weir__acl_stream_t *state);
-
 /* stream.c */
 weir_status_t weir__acl_stream_create(void *self, int device, weir_priority_t priority,
                                       const weir_backend_options_t *options, weir_backend_stream_t *out);
 weir_status_t weir__acl_stream_destroy(void *self, int device, const weir_backend_stream_t *stream);
 weir_status_t weir__acl_stream_abort(void *self, int device, const weir_backend_stream_t *stream);
 weir_status_t weir__acl_check_stream_options(void *self, int device, const weir_backend_options_t *options);
+weir_status_t weir__acl_import_open(void *self, int device, weir_backend_stream_t *stream);
+void weir__acl_import_release(void *self, int device, const weir_backend_stream_t *stream);
+weir_status_t weir__acl_read_failure_mode(weir__acl_session_t *session); /* for `open` */
 
 /* calls.c */
 weir_status_t weir__acl_stream_launch(void *self, int device, const weir_backend_stream_t *stream,
                                       weir_backend_call_t *call);
-void weir__acl_expect_reports(weir__acl_device_t *device, bool strays); /* wakes the report thread */
-void weir__acl_unsubscribe(weir__acl_device_t *device, const weir_backend_stream_t *stream, bool gently);
-void weir__acl_report_threads_stop(weir__acl_session_t *session);
 
 /* progress.c */
 weir_status_t weir__acl_stream_query(void *self, int device, const weir_backend_stream_t *stream);
 weir_status_t weir__acl_stream_synchronize(void *self, int device, const weir_backend_stream_t *stream);
 weir_status_t weir__acl_event_query(void *self, int device, const weir_backend_stream_t *stream, void *event);
 weir_status_t weir__acl_event_synchronize(void *self, int device, const weir_backend_stream_t *stream, void *event);
+weir_status_t weir__acl_stream_fault(void *self, int device, const weir_backend_stream_t *stream);
 weir_status_t weir__acl_stream_quiesce(void *self, int device, const weir_backend_stream_t *stream, void *event);
 
 /* event.c */
@@ -51,9 +40,6 @@ weir_status_t weir__acl_event_destroy(void *self, int device, void *event);
 weir_status_t weir__acl_event_record(void *self, int device, const weir_backend_stream_t *stream, void *event);
 weir_status_t weir__acl_stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event);
 weir_status_t weir__acl_event_elapsed(void *self, int device, void *start, void *end, int64_t *out_ns);
-
-/* Notes that an abort has dropped the records on an imported stream. */
-void weir__acl_drop_import_events(weir__acl_device_t *device, const weir_backend_stream_t *stream);
 
 /* graph.c */
 weir_status_t weir__acl_stream_capture(void *self, int device, const weir_backend_stream_t *stream, uint64_t *out_id);

@@ -1,10 +1,15 @@
-/* A stream's life: its failure mode, its abort and its end. */
+/* A stream's life, Weir's or imported: its failure mode, its abort and its end. */
 #include <stdlib.h>
-#include <strings.h>
 
+#include "backends/acl/calls.h"
+#include "backends/acl/collect.h"
+#include "backends/acl/device.h"
+#include "backends/acl/failures.h"
+#include "backends/acl/native.h"
+#include "backends/acl/reports.h"
 #include "backends/acl/slots.h"
 #include "backends/acl/table.h"
-#include "backends/tokens.h"
+#include "backends/acl/trust.h"
 #include "base/error.h"
 #include "base/options.h"
 
@@ -26,9 +31,11 @@ weir_status_t weir__acl_check_options(const weir_backend_host_t *host) {
     return read_mode(host->options, &(int){0});
 }
 
-/* The driver reserves the priority, and gives the host program's streams 0. */
-static weir_status_t create_native(weir__acl_session_t *session, void **out) {
-    return WEIR__ACL(session, aclrtCreateStreamWithConfig, out, 0, WEIR__ACL_STREAM_FAST_LAUNCH);
+weir_status_t weir__acl_read_failure_mode(weir__acl_session_t *session) {
+    int mode = MODE_UNSET;
+    weir_status_t status = read_mode(session->host->options, &mode);
+    session->stops_at_faults = mode == WEIR__ACL_STOP_ON_FAILURE;
+    return status;
 }
 
 static weir_status_t set_mode(weir__acl_session_t *session, int device, void *native, int mode) {
@@ -47,7 +54,7 @@ static weir_status_t try_mode(weir__acl_session_t *session, int device, int mode
     void *native = NULL;
     weir_status_t status = weir__acl_device_bind(session, device, &saved);
     if (status != WEIR_OK) return status;
-    if (create_native(session, &native) == WEIR_OK) {
+    if (weir__acl_native_create(session, &native) == WEIR_OK) {
         status = set_mode(session, device, native, mode);
         (void)session->api.aclrtDestroyStreamForce(native);
     }
@@ -70,7 +77,24 @@ weir_status_t weir__acl_check_stream_options(void *self, int device, const weir_
     return try_mode(session, device, mode) == WEIR_ERROR_UNSUPPORTED ? WEIR_ERROR_UNSUPPORTED : WEIR_OK;
 }
 
+static weir_status_t add_state(weir__acl_device_t *device, weir_backend_stream_t *stream) {
+    weir__acl_stream_t *state = calloc(1, sizeof *state);
+    if (state == NULL || weir__condlock_init(&state->lock) != WEIR_OK) {
+        free(state);
+        return WEIR__NO_MEMORY("a stream");
+    }
+    state->device = device;
+    state->native = stream->native;
+    state->imported = (stream->flags & WEIR_BACKEND_STREAM_IMPORTED) != 0;
+    state->device_aborts = weir__acl_device_aborts(device->index);
+    weir__acl_trust_init(state);
+    stream->state = state;
+    stream->flags |= WEIR_BACKEND_STREAM_EVENTS_SHOW_FAULTS;
+    return WEIR_OK;
+}
+
 static void free_state(weir__acl_stream_t *state) {
+    if (state == NULL) return;
     weir__acl_stop_listening_to(state);
     weir__condlock_destroy(&state->lock);
     free(state);
@@ -80,57 +104,65 @@ weir_status_t weir__acl_stream_create(void *self, int device, weir_priority_t pr
                                       const weir_backend_options_t *options, weir_backend_stream_t *out) {
     (void)priority;
     weir__acl_session_t *session = self;
-    weir__acl_stream_t *state = calloc(1, sizeof *state);
-    if (state == NULL || weir__condlock_init(&state->lock) != WEIR_OK) {
-        free(state);
-        return WEIR__NO_MEMORY("a stream");
-    }
-    state->device_aborts = weir__acl_device_aborts(device);
-    out->state = state;
-    if (session->hears_of_failures && session->halts_at_faults) out->flags = WEIR_BACKEND_STREAM_EVENTS_SHOW_FAULTS;
-
     int mode = MODE_UNSET;
     weir_status_t status = read_mode(options, &mode);
-    if (status == WEIR_OK) status = create_native(session, &out->native);
-    bool made = status == WEIR_OK;
-    if (status == WEIR_OK) status = weir__acl_listen_to(session, device, out);
+    if (status == WEIR_OK) status = weir__acl_native_create(session, &out->native);
+    if (status != WEIR_OK) return status;
+    status = add_state(&session->devices[device], out);
+    if (status == WEIR_OK) {
+        ((weir__acl_stream_t *)out->state)->stops = mode == WEIR__ACL_STOP_ON_FAILURE;
+        status = weir__acl_listen_to(out->state);
+    }
     if (status == WEIR_OK) status = set_mode(session, device, out->native, mode);
-    if (status != WEIR_OK && made) (void)session->api.aclrtDestroyStreamForce(out->native);
-    if (status != WEIR_OK) free_state(state);
+    if (status == WEIR_OK) return WEIR_OK;
+    free_state(out->state);
+    (void)session->api.aclrtDestroyStreamForce(out->native);
     return status;
 }
 
-static bool ended_well(weir__acl_stream_t *state, int device) {
-    weir__lock(&state->lock);
-    bool faulted = state->fault.status != WEIR_OK;
-    weir__unlock(&state->lock);
-    return !faulted && !atomic_load(&state->aborted) &&
-           state->device_aborts.changes == weir__acl_device_aborts(device).changes;
+static bool ended_well(const weir__acl_stream_t *state) {
+    return !atomic_load(&state->faulted) && atomic_load(&state->failed_at) == 0 && !atomic_load(&state->aborted) &&
+           state->device_aborts.changes == weir__acl_device_aborts(state->device->index).changes &&
+           !atomic_load(&state->device->damaged);
 }
 
-/* The plain call waits for the stream's tasks, and after a fault some may never end. */
+/* Serves for an import too, which it leaves to its owner. */
 weir_status_t weir__acl_stream_destroy(void *self, int device, const weir_backend_stream_t *stream) {
-    weir__acl_session_t *session = self;
-    weir__acl_device_t *owner = &session->devices[device];
-    bool gently = ended_well(stream->state, device) && !atomic_load(&owner->damaged);
-    weir__tokens_await(owner, stream);
-    weir__acl_unsubscribe(owner, stream, gently);
-    int code = (gently ? session->api.aclrtDestroyStream : session->api.aclrtDestroyStreamForce)(stream->native);
-    weir_status_t status =
-        weir__acl_check(session, NULL, gently ? "aclrtDestroyStream" : "aclrtDestroyStreamForce", code);
-    /* Once it has accepted its arguments, the driver deletes the stream whatever it answers. */
-    if (status == WEIR_ERROR_INVALID_ARGUMENT || code == WEIR__ACL_NO_CONTEXT) return status;
-    free_state(stream->state);
-    return WEIR_OK;
+    (void)device;
+    weir__acl_stream_t *state = stream->state;
+    bool gently = ended_well(state);
+    weir_status_t status = weir__acl_calls_end(state, gently);
+    if (status == WEIR_OK) status = weir__acl_collect_end(state);
+    if (status == WEIR_OK && !state->imported) status = weir__acl_native_destroy(self, stream->native, gently);
+    if (status == WEIR_OK) free_state(state);
+    return status;
 }
 
 weir_status_t weir__acl_stream_abort(void *self, int device, const weir_backend_stream_t *stream) {
     weir__acl_session_t *session = self;
-    weir__acl_stream_t *state = stream->state;
-    if (state != NULL) atomic_store(&state->aborted, true);
-    weir__tokens_void(&session->devices[device], stream);
+    weir__acl_note_abort(stream->state, false);
+    (void)weir__acl_calls_void(stream->state);
     weir_status_t status = WEIR__ACL(session, aclrtStreamAbort, stream->native);
-    if (status == WEIR_OK) weir__acl_drop_import_events(&session->devices[device], stream);
-    if (status != WEIR_OK) weir__acl_expect_reports(&session->devices[device], true);
+    if (status == WEIR_OK) weir__acl_note_abort(stream->state, true);
+    if (status != WEIR_OK) weir__acl_expect_strays(&session->devices[device]);
     return status;
+}
+
+weir_status_t weir__acl_import_open(void *self, int device, weir_backend_stream_t *stream) {
+    weir__acl_session_t *session = self;
+    if (!session->hears_of_failures || (!session->halts_at_faults && session->api.aclrtQueryEvent == NULL)) {
+        return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED,
+                          "this CANN tells of a failed task only to a synchronize, which would take the error from the "
+                          "stream's owner; use a stream of Weir's, or a later CANN");
+    }
+    weir_status_t status = add_state(&session->devices[device], stream);
+    if (status == WEIR_OK) status = weir__acl_listen_to(stream->state);
+    if (status != WEIR_OK) free_state(stream->state);
+    return status;
+}
+
+void weir__acl_import_release(void *self, int device, const weir_backend_stream_t *stream) {
+    (void)self;
+    (void)device;
+    weir__acl_collect_leave(stream->state);
 }

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backends/acl/failures.h"
+#include "backends/acl/reports.h"
 #include "backends/acl/slots.h"
 #include "backends/tokens.h"
 #include "base/error.h"
@@ -93,6 +95,7 @@ static void learn_chip(weir__acl_session_t *session) {
         api->aclrtStreamAbort = NULL;
         api->aclrtDeviceTaskAbort = NULL;
     }
+    session->can_capture = can_capture(session);
     int mode = WEIR__ACL_RUNS_ON_DEVICE;
     session->pads_pinned_memory = api->aclrtGetRunMode(&mode) != 0 || mode == WEIR__ACL_RUNS_ON_DEVICE;
 }
@@ -112,7 +115,7 @@ static void read_version(const weir__acl_api_t *api, char *out, size_t size) {
 
 static weir_status_t start(weir__acl_session_t *session) {
     uint32_t count = 0;
-    weir_status_t status = weir__acl_check_stream_options(session, 0, session->host->options);
+    weir_status_t status = weir__acl_read_failure_mode(session);
     if (status == WEIR_OK) status = load(session->host, &session->api);
     if (status == WEIR_OK) status = initialise(session);
     if (status == WEIR_OK) status = count_devices(session, &count);
@@ -120,7 +123,7 @@ static weir_status_t start(weir__acl_session_t *session) {
     session->device_count = (int)weir__min(count, WEIR__ACL_MOST_DEVICES);
     for (int device = 0; device < session->device_count; device++) {
         session->devices[device].session = session;
-        weir__list_init(&session->devices[device].import_events);
+        session->devices[device].index = device;
     }
     learn_chip(session);
     return weir__condlock_init(&session->lock);
@@ -148,8 +151,8 @@ static weir_status_t open_acl(const weir_backend_host_t *host, weir_backend_t *t
     }
     if (session->api.aclrtStreamAbort == NULL) table->stream_abort = NULL;
     if (session->api.aclrtDeviceTaskAbort == NULL) table->device_abort = NULL;
-    if (!can_capture(session)) table->stream_capture = NULL;
-    if (!can_capture(session)) table->capture_mode_exchange = NULL;
+    if (!session->can_capture) table->stream_capture = NULL;
+    if (!session->can_capture) table->capture_mode_exchange = NULL;
     choose_copies(session, table);
     read_version(&session->api, out->version, sizeof out->version);
     weir__acl_listen(session);
@@ -174,13 +177,12 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
     (void)device;
     const weir__acl_session_t *session = self;
     weir__text_copy(out->name, sizeof out->name, session->chip);
-    out->capabilities =
-        WEIR_CAP_TIMING | WEIR_CAP_ASYNC_COPY | WEIR_CAP_ASYNC_HOST_FN | WEIR_CAP_ABORT | WEIR_CAP_CAPTURE;
-    out->quirks = WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS | WEIR_BACKEND_QUIRK_STREAM_CALLS_BLOCK |
+    out->capabilities = WEIR_CAP_TIMING | WEIR_CAP_ASYNC_COPY | WEIR_CAP_ABORT | WEIR_CAP_CAPTURE;
+    if (weir__acl_hears_in_time(session) || session->stops_at_faults) out->capabilities |= WEIR_CAP_ASYNC_HOST_FN;
+    out->quirks = WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS | WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS |
+                  WEIR_BACKEND_QUIRK_WAITS_SPIN | WEIR_BACKEND_QUIRK_STREAM_CALLS_BLOCK |
                   WEIR_BACKEND_QUIRK_CAPTURES_SURVIVE_QUERIES | WEIR_BACKEND_QUIRK_GRAPHS_USE_STREAMS;
     if (session->api.aclrtCreateEventExWithFlag == NULL) out->quirks |= WEIR_BACKEND_QUIRK_EVENTS_SINGLE_USE;
-    if (session->lacks_monitor) out->quirks |= WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS;
-    if (can_abort(session->chip)) out->quirks |= WEIR_BACKEND_QUIRK_WAITS_SPIN;
     out->max_events = session->has_few_events ? FEW_EVENTS : MANY_EVENTS;
     out->copy_alignment = WEIR__ACL_ALIGNMENT;
     return WEIR_OK;
@@ -188,7 +190,7 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
 
 static weir_status_t translate(void *self, int device, const weir_backend_stream_t *stream, int code) {
     (void)device;
-    return weir__acl_check(self, stream, "ACL", code);
+    return weir__acl_check(self, stream->state, "ACL", code);
 }
 
 const weir_backend_t *weir__acl_entry(const weir_backend_host_t *host) {
@@ -242,6 +244,10 @@ const weir_backend_t *weir__acl_entry(const weir_backend_host_t *host) {
         .stream_copy_batch = weir__acl_stream_copy_batch,
         .peer_copy = weir__acl_peer_copy,
         .peer_enable = weir__acl_peer_enable,
+        .import_open = weir__acl_import_open,
+        .import_release = weir__acl_import_release,
+        .import_close = weir__acl_stream_destroy,
+        .stream_fault = weir__acl_stream_fault,
     };
     return &table;
 }

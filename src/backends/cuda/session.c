@@ -8,6 +8,7 @@
 #include "backends/cuda/memory.h"
 #include "backends/tokens.h"
 #include "base/error.h"
+#include "base/exit.h"
 
 /* The driver has the words. What is DEVICE_LOST here sticks to the context until the process ends. */
 static const weir__vendor_code_t codes[] = {
@@ -27,6 +28,7 @@ static const weir__vendor_code_t codes[] = {
 
 weir_status_t weir__cuda_check(const weir__cuda_session_t *session, const char *call, int code) {
     if (code == 0) return WEIR_OK;
+    if (code == WEIR__CUDA_DEINITIALIZED) weir__exit_begin();
     const char *text = NULL;
     if (session->api.cuGetErrorString(code, &text) != 0 || text == NULL)
         text = "an error that the driver does not name";

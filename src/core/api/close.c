@@ -1,4 +1,5 @@
 /* The end of a runtime. */
+#include "base/exit.h"
 #include "base/thread.h"
 #include "core/api/notifier.h"
 #include "core/memory/memory.h"
@@ -200,6 +201,7 @@ static bool tear_down(weir__runtime_t *runtime, uint64_t deadline) {
 }
 
 static void reap(void *arg) {
+    weir__exit_guard_thread();
     while (!tear_down(arg, weir__deadline(WEIR_MS(1000)))) {
     }
     weir__runtime_release(arg);
@@ -221,6 +223,9 @@ static weir_status_t close_runtime(weir__runtime_t *runtime, uint64_t timeout) {
         return WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "another thread is closing the runtime");
     }
     set_phase(runtime, WEIR__DRAINING);
+    WEIR__EACH_DEVICE (device, driver) {
+        WEIR__EACH_STREAM (stream, device) weir__stream_leave_import(stream);
+    }
     uint64_t deadline = weir__drain_deadline(driver, timeout);
     (void)for_each_timeline(driver, deadline, discard_late_capture);
     weir__saved_error_t result = weir__error_save(for_each_timeline(driver, deadline, drain_or_halt));

@@ -1,5 +1,6 @@
 #include "core/driver/driver.h"
 
+#include "base/exit.h"
 #include "base/thread.h"
 
 #define PROPAGATION_PATIENCE WEIR_MS(100)
@@ -132,12 +133,15 @@ static bool is_bound(const weir__device_t *device) {
 
 WEIR__OUTLINED static weir_status_t switch_to(weir__device_t *device, void **out_saved) {
     weir_status_t status = device->driver->backend.device_bind(device->driver->self, device->index, out_saved);
-    if (status == WEIR_OK && !atomic_load(&device->active)) atomic_store(&device->active, true);
+    if (status == WEIR_OK && !atomic_load(&device->active) && !atomic_exchange(&device->active, true))
+        weir__exit_guard_arm();
     return status;
 }
 
 weir_status_t weir__bind(weir__binding_t *out, weir__device_t *device, const weir__native_stream_t *stream) {
-    *out = (weir__binding_t){device, stream, .repairs = atomic_load(&device->repairs)};
+    *out =
+        (weir__binding_t){device, stream, .repairs = atomic_load(&device->repairs), .guarded = weir__thread()->guarded};
+    if (out->guarded) weir__exit_guard_enter();
     if (WEIR__LIKELY(atomic_load(&device->active) && is_bound(device))) return WEIR_OK;
     weir_status_t status = switch_to(device, &out->saved);
     out->switched = status == WEIR_OK;
@@ -166,6 +170,7 @@ weir_status_t weir__unbind(const weir__binding_t *binding, weir_status_t status)
     const weir__driver_t *driver = binding->device->driver;
     if (binding->relaxed) (void)driver->backend.capture_mode_exchange(driver->self, &(int){binding->capture_mode});
     if (binding->switched) driver->backend.device_restore(driver->self, binding->saved);
+    if (binding->guarded) weir__exit_guard_leave();
     if (weir__is_device_wide(status)) keep_fault(binding, status);
     return status;
 }
@@ -264,6 +269,34 @@ weir_status_t weir__driver_capture_of(weir__device_t *device, const weir__native
     if (status == WEIR_OK) status = driver->backend.stream_capture(driver->self, device->index, &stream->backend, out);
     if (status != WEIR_OK) *out = 0;
     return weir__unbind(&binding, weir__is_fault(status) ? WEIR_OK : status);
+}
+
+weir_status_t weir__driver_stream_fault(const weir__device_t *device, const weir__native_stream_t *stream) {
+    return device->driver->backend.stream_fault(device->driver->self, device->index, &stream->backend);
+}
+
+static weir_status_t exchange_import(const weir__device_t *device, const weir_backend_stream_t *old,
+                                     weir_backend_stream_t *fresh) {
+    const weir__driver_t *driver = device->driver;
+    weir_status_t status = fresh != NULL ? driver->backend.import_open(driver->self, device->index, fresh) : WEIR_OK;
+    if (status != WEIR_OK || old == NULL) return status;
+    status = driver->backend.import_close(driver->self, device->index, old);
+    if (status != WEIR_OK && fresh != NULL) (void)driver->backend.import_close(driver->self, device->index, fresh);
+    return status;
+}
+
+weir_status_t weir__driver_exchange_import(weir__device_t *device, const weir_backend_stream_t *old, void *native,
+                                           weir_backend_stream_t *out) {
+    if (out != NULL) *out = (weir_backend_stream_t){sizeof *out, native, NULL, WEIR_BACKEND_STREAM_IMPORTED};
+    if (device->driver->backend.import_open == NULL || (old == NULL && out == NULL)) return WEIR_OK;
+    weir__binding_t binding;
+    weir_status_t status = weir__bind_relaxed(&binding, device, NULL);
+    return weir__unbind(&binding, status == WEIR_OK ? exchange_import(device, old, out) : status);
+}
+
+void weir__driver_release_import(const weir__device_t *device, const weir_backend_stream_t *import) {
+    const weir__driver_t *driver = device->driver;
+    if (driver->backend.import_release != NULL) driver->backend.import_release(driver->self, device->index, import);
 }
 
 weir_status_t weir__driver_current_device(weir__driver_t *driver, weir__device_t **out) {

@@ -129,6 +129,7 @@ typedef struct {
     const weir__native_stream_t *stream; /* that the call is about, or NULL */
     uint64_t repairs;                    /* a device fault from before a later repair is out of date */
     void *saved;
+    bool guarded; /* against the process's exit */
     bool switched;
     bool relaxed;
     int capture_mode; /* that the thread had, if `relaxed` */
@@ -177,7 +178,14 @@ typedef enum { WEIR__BY_QUERY, WEIR__BY_SYNCHRONIZE, WEIR__BY_QUIESCE } weir__as
 weir_status_t weir__driver_ask(weir__device_t *device, const weir__native_stream_t *stream, void *const *event,
                                weir__asking_t how, bool *out_ended);
 
+/* Closes the backend's import `old`, and opens one of `native` as `*out`; either may be NULL. It does both or neither.
+ */
+weir_status_t weir__driver_exchange_import(weir__device_t *device, const weir_backend_stream_t *old, void *native,
+                                           weir_backend_stream_t *out);
+
 /* The slots that may be called with no device bound. */
+void weir__driver_release_import(const weir__device_t *device, const weir_backend_stream_t *import);
+weir_status_t weir__driver_stream_fault(const weir__device_t *device, const weir__native_stream_t *stream);
 weir_status_t weir__driver_current_device(weir__driver_t *driver, weir__device_t **out);
 weir_status_t weir__driver_memory_info(weir__device_t *device, uint64_t *out_free, uint64_t *out_total);
 weir_status_t weir__driver_check_options(weir__device_t *device, const weir_backend_options_t *options);

@@ -18,6 +18,7 @@ struct weir__native_event {
     weir__event_cache_t *home;
     _Atomic unsigned references; /* the last release acquires the others' use */
     _Atomic bool spent;          /* it must not be recorded again; ordered by `references` */
+    _Atomic bool capture_ended;  /* the one that it was recorded in; releases nothing */
     bool timing;
     bool hidden; /* it counts in the device's hidden_events */
     void *handle;

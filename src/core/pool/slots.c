@@ -202,6 +202,7 @@ void weir__pool_release(weir__pool_slot_t *slot) {
     bool cache =
         !weir__is_imported(stream) && !weir__is_observed(stream->device->driver) && deserved_state(stream) == IDLE;
     weir__stream_unlock(stream);
+    if (weir__is_imported(stream)) weir__stream_leave_import(stream);
     _Atomic(weir__pool_slot_t *) *cached = &pool->cached[weir__thread_shard()].slot;
     if (cache) slot = atomic_exchange(cached, slot);
     if (slot != NULL) file(slot);
@@ -286,12 +287,8 @@ weir_status_t weir__pool_import(weir__device_t *device, void *native, weir__pool
     weir__mutex_unlock(&device->pool->lock);
     if (status != WEIR_OK) return weir__driver_leave(device->driver, status);
 
-    weir__stream_t *stream = (*out)->stream;
-    weir__stream_lock(stream);
-    weir__stream_hold_locked(stream, NULL, false);
-    weir__timeline_attach_locked(stream->timeline, &(weir_backend_stream_t){sizeof(weir_backend_stream_t), native, NULL,
-                                                                            WEIR_BACKEND_STREAM_IMPORTED});
-    weir__stream_unlock(stream);
-    WEIR__EMIT(device->driver, WEIR__TRACE_IMPORTED, .stream = stream);
-    return weir__driver_leave(device->driver, WEIR_OK);
+    status = weir__stream_import((*out)->stream, native);
+    if (status == WEIR_OK) WEIR__EMIT(device->driver, WEIR__TRACE_IMPORTED, .stream = (*out)->stream);
+    if (status != WEIR_OK) weir__pool_release(*out);
+    return weir__driver_leave(device->driver, status);
 }

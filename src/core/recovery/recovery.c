@@ -69,6 +69,18 @@ static weir_status_t drain(weir__timeline_t *timeline, const plan_t *plan) {
     return WEIR_OK;
 }
 
+static weir_status_t check_cleared(weir__stream_t *stream, const plan_t *plan) {
+    weir__sync_point_t end = weir__stream_end(stream, true);
+    weir_status_t status = weir__wait(end, WEIR__UNTIL_DRAINED, stop_deadline(plan));
+    if (weir__is_fault(status) && weir__has_failed(end.timeline)) {
+        weir__saved_error_t fault = weir__timeline_fault(end.timeline);
+        status = weir__error_restore(&fault);
+        weir__error_append("; the native stream is still not healthy, and only its owner can replace it");
+    }
+    weir__timeline_release(end.timeline);
+    return status;
+}
+
 /* The stream is its owner's, so its work is dropped only on request, and it is cleared only if the driver says so. */
 static weir_status_t check_import(weir__timeline_t *timeline, const plan_t *plan) {
     weir__timeline_lock(timeline);
@@ -81,13 +93,9 @@ static weir_status_t check_import(weir__timeline_t *timeline, const plan_t *plan
         status = weir__timeline_abort(timeline, how.deadline);
     if (status == WEIR_OK) status = weir__timeline_await_stop(timeline, how.deadline, false);
     if (status != WEIR_OK) return status;
-    bool passed = atomic_load(&timeline->executed) >= end.value;
-    if (!weir__has_failed(timeline)) return passed ? WEIR_OK : WEIR_NOT_READY;
-    if (passed) return weir__timeline_replace(timeline, &how);
-    weir__saved_error_t fault = weir__timeline_fault(timeline);
-    status = weir__error_restore(&fault);
-    weir__error_append("; the native stream is still not healthy, and only its owner can replace it");
-    return status;
+    if (!weir__has_failed(timeline)) return atomic_load(&timeline->executed) >= end.value ? WEIR_OK : WEIR_NOT_READY;
+    status = weir__timeline_replace(timeline, &how);
+    return status == WEIR_OK ? check_cleared(timeline->stream, plan) : status;
 }
 
 static weir_status_t rebuild_timeline(weir__timeline_t *timeline, const plan_t *plan) {

@@ -5,6 +5,8 @@
 /* What a driver call on a worker gets beyond the deadline, so that one which nothing holds up ends in time. */
 #define CALL_TIME WEIR_MS(250)
 
+#define ABORT_INTERVAL WEIR_MS(20)
+
 /* ---- Stages on a worker ---- */
 
 typedef struct {
@@ -188,10 +190,25 @@ static bool has_stopped(weir__timeline_t *timeline) {
                                                (!timeline->made || timeline->stopped >= last_value(timeline)));
 }
 
+static bool may_abort(weir__timeline_t *timeline) {
+    return weir__has_failed(timeline) && !weir__is_imported(timeline->stream) &&
+           weir__can(timeline->stream->device, WEIR_CAP_ABORT);
+}
+
 /* A submitter that was under way at the abort may have added work since. */
 static bool has_latecomers(weir__timeline_t *timeline) {
-    return weir__has_failed(timeline) && !timeline->aborted && !weir__is_imported(timeline->stream) &&
-           weir__can(timeline->stream->device, WEIR_CAP_ABORT);
+    return may_abort(timeline) && !timeline->aborted;
+}
+
+/* One that stays may have filled the queue again, and be waiting for room. */
+static weir_status_t await_submitters_locked(weir__timeline_t *timeline, uint64_t deadline) {
+    uint64_t next_abort = may_abort(timeline) ? weir__deadline(ABORT_INTERVAL) : WEIR_FOREVER;
+    if (!weir__condlock_wait_until(&timeline->stream->lock, weir__min(deadline, next_abort))) return WEIR_ERROR_TIMEOUT;
+    if (weir__remaining(next_abort) > 0) return WEIR_OK;
+    weir__timeline_unlock(timeline);
+    weir_status_t status = weir__timeline_abort(timeline, deadline);
+    weir__timeline_lock(timeline);
+    return status;
 }
 
 weir_status_t weir__timeline_await_stop(weir__timeline_t *timeline, uint64_t deadline, bool closing) {
@@ -203,7 +220,7 @@ weir_status_t weir__timeline_await_stop(weir__timeline_t *timeline, uint64_t dea
         if (!target.outlasts_close && is_closed(timeline)) {
             status = weir__fail_closed();
         } else if (!late && (timeline->submitters > 0 || timeline->reserved != 0)) {
-            if (!weir__condlock_wait_until(&timeline->stream->lock, deadline)) status = WEIR_ERROR_TIMEOUT;
+            status = await_submitters_locked(timeline, deadline);
         } else if (!late && weir__is_imported(timeline->stream) && !timeline->closed &&
                    !weir__find_stop_witness_locked(timeline, &(const weir__operation_t *){NULL})) {
             status = WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "no event follows the imported stream's work");
@@ -270,8 +287,13 @@ weir_status_t weir__timeline_replace(weir__timeline_t *timeline, const weir__rep
     weir_status_t status =
         weir__wait_all(&target, 1, weir__has_failed(timeline) ? 0 : how->deadline, &(weir__timeline_t *){NULL});
     if (status != WEIR_OK && !weir__has_failed(timeline)) return status;
-    if (weir__is_imported(timeline->stream)) return close_and_replace(timeline, how);
-    status = weir__check_not_capturing(timeline->stream, "it cannot be destroyed");
+    weir__timeline_lock(timeline);
+    bool has_streams = !weir__is_imported(timeline->stream) || timeline->has_calls; /* of the backend's, to destroy */
+    weir__timeline_unlock(timeline);
+    if (!has_streams) return close_and_replace(timeline, how);
+    status = weir__is_imported(timeline->stream)
+                 ? WEIR_OK
+                 : weir__check_not_capturing(timeline->stream, "it cannot be destroyed");
     return status == WEIR_OK ? weir__run_stage(close_and_replace, timeline, how) : status;
 }
 

@@ -167,7 +167,8 @@ static weir_status_t check_join(const weir__operation_t *operation, const weir__
         status = weir__capture_ask_locked(origin, 0, &capture);
         weir__timeline_unlock(origin);
     }
-    if (status != WEIR_OK || capture == source->capture) return status;
+    /* A driver may give a later capture the id of one that has ended. */
+    if (status != WEIR_OK || (capture == source->capture && !atomic_load(&source->timer->capture_ended))) return status;
     return WEIR__FAIL(WEIR_ERROR_CAPTURING, "the event was recorded in %s; record it again",
                       operation->capture != 0 ? "another graph capture than this stream's"
                                               : "a graph capture that has ended");

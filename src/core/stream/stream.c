@@ -212,16 +212,55 @@ static weir_status_t remake_native(weir__timeline_t *timeline, weir__timeline_t 
     return status;
 }
 
+weir_status_t weir__stream_import(weir__stream_t *stream, void *native) {
+    weir_backend_stream_t import;
+    weir_status_t status = weir__driver_exchange_import(stream->device, NULL, native, &import);
+    weir__stream_lock(stream);
+    weir__stream_hold_locked(stream, NULL, false);
+    if (status == WEIR_OK) weir__timeline_attach_locked(stream->timeline, &import);
+    weir__stream_unlock(stream);
+    return status;
+}
+
+/* A timeline that is closed has no other user left who could name the stream. */
+void weir__stream_leave_import(weir__stream_t *stream) {
+    if (!weir__is_imported(stream)) return;
+    weir__stream_lock(stream);
+    weir__timeline_t *timeline = stream->timeline;
+    if (timeline->made && !timeline->closed) {
+        weir__timeline_enter_locked(timeline, false);
+        weir__stream_unlock(stream);
+        weir__driver_release_import(stream->device, &timeline->native.backend);
+        weir__stream_lock(stream);
+        weir__timeline_leave_locked(timeline, false);
+    }
+    weir__stream_unlock(stream);
+}
+
+/* The backend forgets what it knew of the import, and begins afresh if that is still held. */
+static weir_status_t remake_import(weir__timeline_t *timeline, weir__timeline_t *successor, bool *out_closed) {
+    const weir_backend_stream_t *old = &timeline->native.backend;
+    weir__timeline_lock(timeline);
+    bool goes_on = successor != NULL && timeline->stream->held;
+    weir__timeline_unlock(timeline);
+    weir_backend_stream_t fresh;
+    weir_status_t status = weir__driver_exchange_import(timeline->stream->device, timeline->made ? old : NULL,
+                                                        old->native, goes_on ? &fresh : NULL);
+    if (status == WEIR_OK && goes_on) weir__timeline_attach_locked(successor, &fresh);
+    *out_closed = status == WEIR_OK;
+    return status;
+}
+
 weir_status_t weir__stream_replace(weir__timeline_t *timeline, const weir__replacement_t *how) {
     weir__stream_t *stream = timeline->stream;
     weir__timeline_t *successor = how->last ? NULL : weir__timeline_create(stream);
     weir_status_t status = how->last || successor != NULL ? WEIR_OK : WEIR_ERROR_OUT_OF_MEMORY;
     bool ended = status == WEIR_OK;
-    if (ended && !weir__is_imported(stream)) status = remake_native(timeline, successor, how, &ended);
+    if (ended)
+        status = weir__is_imported(stream) ? remake_import(timeline, successor, &ended)
+                                           : remake_native(timeline, successor, how, &ended);
 
     weir__stream_lock(stream);
-    if (successor != NULL && weir__is_imported(stream) && stream->held)
-        weir__timeline_attach_locked(successor, &timeline->native.backend);
     if (!ended) weir__timeline_set_closed_locked(timeline, false);
     bool keep_loss = how->keep_loss && stream->kind == WEIR_STREAM_POOLED && OWN(stream)->settings.leased;
     /* The stream's new work will not come after what the old work was still waiting for. */

@@ -45,6 +45,12 @@ void weir__hold_back_work(weir__device_t *device, weir__stream_t *stream, bool h
 /* From now on, long runs of work on the device get markers. */
 void weir__device_watch(weir__device_t *device);
 
+/* Makes a stream that is at rest stand for the user's, and holds it, also on failure. */
+weir_status_t weir__stream_import(weir__stream_t *stream, void *native);
+
+/* Has the backend stop naming the native stream, if it is an import. */
+void weir__stream_leave_import(weir__stream_t *stream);
+
 typedef struct {
     uint64_t deadline;
     bool keep_loss;                        /* a lease that lost work goes on reporting it */

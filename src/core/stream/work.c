@@ -3,7 +3,7 @@
 #include "base/thread.h"
 #include "core/stream/private.h"
 #include "core/timeline/fast_path.h"
-#include "core/timeline/fault.h"
+#include "core/wait/poll.h"
 
 static int call_host_function(void *fn, void *arg) {
     return (*(weir_host_fn *)fn)(arg);
@@ -41,7 +41,8 @@ WEIR__HOT static int run_operation(weir_backend_call_t *call) {
     weir__operation_t *operation = (weir__operation_t *)call;
     weir__timeline_t *timeline = operation->host.timeline;
     uint64_t value = operation->host.value;
-    if (value >= atomic_load(&timeline->failed_from) || atomic_exchange(&operation->host.claimed, true)) {
+    if (!weir__check_ahead_of_call(timeline, value) || value >= atomic_load(&timeline->failed_from) ||
+        atomic_exchange(&operation->host.claimed, true)) {
         weir__propagation_pass(timeline->driver); /* before the device lets go of the streams that wait for this */
         return 0;
     }

@@ -10,6 +10,7 @@ void weir__capture_allow_locked(weir__timeline_t *timeline, bool by_weir) {
 WEIR__OUTLINED static void release_events_locked(weir__timeline_t *timeline) {
     uint64_t executed = atomic_load(&timeline->retired) ? UINT64_MAX : atomic_load(&timeline->executed);
     for (weir__native_event_t **link = &EDIT(timeline)->captured_events, *event; (event = *link) != NULL;) {
+        atomic_store(&event->capture_ended, true);
         if (event->kept_until > executed) {
             link = &event->next;
         } else {
@@ -28,6 +29,7 @@ void weir__capture_learn_locked(weir__timeline_t *timeline, uint64_t id, uint64_
 
 void weir__capture_keep_event_locked(weir__timeline_t *timeline, weir__native_event_t *event, uint64_t value) {
     atomic_store(&event->spent, true);
+    atomic_store(&event->capture_ended, false);
     event->kept_until = event->hidden ? value : 0;
     event->next = timeline->captured_events;
     EDIT(timeline)->captured_events = event;

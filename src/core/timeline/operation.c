@@ -115,8 +115,9 @@ bool weir__operation_publish_locked(weir__operation_t *operation, bool counts) {
             atomic_store_explicit(&timeline->stream->marker_wanted, false, memory_order_relaxed);
     } else if (operation->kind == WEIR__WAIT && operation->source.timeline != timeline) {
         weir__list_append(&timeline->waits, &operation->peers);
-    } else if (operation->kind == WEIR__HOST_FUNCTION && operation->host.dropped != NULL) {
-        timeline->has_dropped_callbacks = true;
+    } else if (operation->kind == WEIR__HOST_FUNCTION) {
+        timeline->has_calls = true;
+        timeline->has_dropped_callbacks = timeline->has_dropped_callbacks || operation->host.dropped != NULL;
     } else if (operation->kind == WEIR__GRAPH) {
         timeline->last_launch = value;
     }

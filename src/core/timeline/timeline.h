@@ -103,6 +103,7 @@ struct weir__timeline {
     bool lost;            /* it failed of itself, or some of its work was dropped */
     bool reported;        /* some caller has been told of its fault */
     bool aborted;         /* the driver has been told to drop all that is on it */
+    bool has_calls;       /* it has had a host function */
     bool needs_quiesce;   /* the driver gave a fault that does not show the end of its work */
     _Atomic bool retired; /* none of its work runs any more; read without the lock */
     _Atomic(struct weir__waiter *) waiter; /* set once, which releases it */
@@ -136,7 +137,7 @@ struct weir__timeline {
     bool dropping;
     bool has_dropped_callbacks;
     weir__timeline_t *next_failed;
-    uint64_t waiter_room[41]; /* so that a wait, and a close, need no memory */
+    uint64_t waiter_room[45]; /* so that a wait, and a close, need no memory */
 };
 
 /* Starts a zeroed stream, with a timeline and no native stream; and ends one, however far it got. */

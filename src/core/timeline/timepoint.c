@@ -36,7 +36,11 @@ void weir__timepoint_add_locked(weir__timepoint_t *timepoint, weir__sync_point_t
 void weir__timepoint_cancel_locked(weir__timepoint_t *timepoint, weir__timeline_t *timeline) {
     if (timepoint->node.place == NULL) return;
     weir__heap_remove(&EDIT(timeline)->timepoints[timepoint->kind], &timepoint->node);
-    if (timepoint->kind == WEIR__ON_OUTCOME) weir__timepoints_fire_locked(timeline); /* it may have held others back */
+    if (timepoint->kind != WEIR__ON_FAILURE) weir__timepoints_fire_locked(timeline); /* it may have held others back */
+}
+
+bool weir__timeline_has_timepoints_locked(weir__timeline_t *timeline) {
+    return atomic_load(&timeline->next_timepoint) != UINT64_MAX;
 }
 
 uint64_t weir__timepoint_first_locked(weir__timeline_t *timeline, weir__timepoint_kind_t kind) {

@@ -23,6 +23,9 @@ void weir__timepoint_add_locked(weir__timepoint_t *timepoint, weir__sync_point_t
 /* Does nothing if it has fired. */
 void weir__timepoint_cancel_locked(weir__timepoint_t *timepoint, weir__timeline_t *timeline);
 
+/* Whether a thread or a notification waits for the timeline. */
+bool weir__timeline_has_timepoints_locked(weir__timeline_t *timeline);
+
 /* The lowest value that has a timepoint of that kind, or 0. */
 uint64_t weir__timepoint_first_locked(weir__timeline_t *timeline, weir__timepoint_kind_t kind);
 

@@ -28,7 +28,7 @@ static weir_status_t call_driver_locked(weir__timeline_t *timeline, const weir__
     /* An event does not show that its stream can be destroyed, but an imported stream never is. */
     if (ended && (event == NULL || weir__is_imported(timeline->stream))) facts |= WEIR__STOPPED;
     weir__timeline_learn_locked(timeline, *covers, weir__is_fault(status) && !ended ? WEIR__NEEDS_QUIESCE : facts);
-    return status == WEIR_ERROR_TIMEOUT ? WEIR_NOT_READY : status;
+    return status == WEIR_ERROR_TIMEOUT && how == WEIR__BY_QUERY ? WEIR_NOT_READY : status;
 }
 
 /* The same, but a stream that is capturing is NOT_READY. */
@@ -218,6 +218,41 @@ WEIR__COLD void weir__report_fault(weir__timeline_t *timeline, weir_status_t sta
     weir__saved_error_t fault = weir__error_save(status);
     fail(timeline, &fault, !weir__is_device_wide(status), ended);
     (void)weir__error_restore(&fault);
+}
+
+/* The driver may not be asked how far it had got, so all that is not known to be executed fails. */
+static void fail_if_known(weir__stream_t *stream) {
+    weir__stream_lock(stream);
+    weir__timeline_t *timeline = stream->timeline;
+    if (!timeline->closed && weir__timepoint_first_locked(timeline, WEIR__ON_FAILURE) != 0) {
+        weir__timeline_enter_locked(timeline, false);
+        weir__stream_unlock(stream);
+        weir__saved_error_t fault = weir__error_save(weir__driver_stream_fault(stream->device, &timeline->native));
+        if (weir__is_fault(fault.status))
+            weir__timeline_fail_at(timeline, &fault, atomic_load(&timeline->executed) + 1);
+        weir__stream_lock(stream);
+        weir__timeline_leave_locked(timeline, false);
+    }
+    weir__stream_unlock(stream);
+}
+
+/* A chain of waits may lead to any stream that has dependents. */
+bool weir__check_ahead_of_call(weir__timeline_t *timeline, uint64_t value) {
+    weir__device_t *own = timeline->stream->device;
+    if (timeline->driver->backend.stream_fault == NULL) return true;
+    if (weir__driver_stream_fault(own, &timeline->native) != WEIR_OK) return false;
+    weir__timeline_lock(timeline);
+    weir__timeline_advance_locked(timeline);
+    const weir__operation_t *wait = weir__timeline_first_wait_locked(timeline);
+    bool has_waited = wait != NULL && wait->value < value;
+    weir__timeline_unlock(timeline);
+    if (!has_waited) return true;
+    WEIR__EACH_DEVICE (device, timeline->driver) {
+        if (device != own && !weir__can(own, WEIR_CAP_CROSS_DEVICE_WAIT)) continue;
+        WEIR__EACH_STREAM (stream, device) fail_if_known(stream);
+    }
+    weir__propagation_pass(timeline->driver);
+    return true;
 }
 
 /* The copy's own stream need not hear from the driver that its other side has failed. */

@@ -7,7 +7,8 @@
 #include "core/wait/capture.h"
 
 /* One driver call about a marker, or with NULL about the stream. Notes any progress and reports any fault. Gives the
- * driver's answer, or NOT_READY if it may not be asked now. Lets go of the lock meanwhile. */
+ * driver's answer, or NOT_READY if it may not be asked now; TIMEOUT only from a wait, which is then to be repeated.
+ * Lets go of the lock meanwhile. */
 weir_status_t weir__ask_locked(weir__timeline_t *timeline, const weir__operation_t *marker, weir__asking_t how);
 
 /* A thread whose call does not name the stream may query it only between these, since its holder may begin a capture at
@@ -41,6 +42,10 @@ void weir__report_fault(weir__timeline_t *timeline, weir_status_t status, uint64
 /* Fails the timelines of a device that has a fault, but for `except`. */
 void weir__report_device_fault(weir__device_t *device, const weir__saved_error_t *fault, bool imported_too,
                                const weir__native_stream_t *except);
+
+/* For a host function that is about to run. False if the backend knows of a fault on its stream. Any on the streams
+ * that this one has waited for it passes on. */
+bool weir__check_ahead_of_call(weir__timeline_t *timeline, uint64_t value);
 
 /* Asks the driver, if that does not block, whether all work on a failed timeline has in fact succeeded. */
 void weir__check_drained(weir__timeline_t *timeline);

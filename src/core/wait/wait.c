@@ -38,7 +38,7 @@ static weir_status_t poll(weir__target_t *target, bool deep, bool patient) {
     if (status != WEIR_OK || target->lag == WEIR__CURRENT) return status;
     /* A caller that will sleep tries again, and then hears of any error that lasts. */
     bool sleeps = patient && target->point.timeline->driver->config.wait_policy != WEIR_WAIT_SPIN;
-    bool confirms = !stop && target->lag == WEIR__UNCONFIRMED;
+    bool confirms = !stop && target->lag == WEIR__UNCONFIRMED && !weir__is_imported(target->point.timeline->stream);
     return weir__waiter_request(target->point, confirms ? WEIR__TO_CONFIRM : intent_of(target, patient), !sleeps);
 }
 
@@ -143,9 +143,12 @@ static weir_status_t linger(wait_t *wait) {
         weir__relax(wait->now - start);
     }
     weir_status_t status = lags(wait) ? look(wait, true) : WEIR_NOT_READY;
-    if (status == WEIR_NOT_READY &&
-        weir__has_quirk(wait->culprit->stream->device, WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS))
-        request_waiters(wait);
+    if (status != WEIR_NOT_READY ||
+        !weir__has_quirk(wait->culprit->stream->device, WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS))
+        return status;
+    for (const weir__target_t *target = wait->targets; target < wait->targets + wait->count; target++) {
+        if (target->until <= WEIR__UNTIL_DRAINED) weir__waiter_request_if_stalled(target->point, wait->now);
+    }
     return status;
 }
 

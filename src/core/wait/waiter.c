@@ -5,6 +5,14 @@
 
 #define LEAVING_TIME WEIR_MS(100)
 
+/* Where queries miss faults, a timeline that has stood still for this long gets a waiter. */
+#define STALL_TIME WEIR_MS(10)
+
+/* The pace of a waiter whose driver would rather be polled. While somebody waits, it is a small part of the wait. */
+#define SHORTEST_POLL UINT64_C(50000)
+#define LONGEST_POLL WEIR_MS(4)
+enum { POLLS_PER_WAIT = 512 };
+
 /* Beyond these, one thread polls for the rest, if the driver has queries. */
 enum { MOST_WAITERS = 64, MOST_SPINNING_WAITERS = 8 };
 
@@ -37,6 +45,10 @@ struct weir__waiter {
     uint64_t to_confirm;  /* a second goal of the wait for the stream */
     unsigned records;     /* since no marker was last waited for */
     uint64_t stream_time; /* how long the last wait for the stream took */
+    uint64_t stalled_at;  /* a value, which was the last executed one */
+    uint64_t stalled_since;
+    uint64_t polling_since;    /* for the latest request; 0 until the first pause after that */
+    _Atomic uint32_t requests; /* a futex, on which pauses sleep; releases nothing */
 };
 
 _Static_assert(sizeof(struct weir__waiter) <= sizeof((weir__timeline_t *)0)->waiter_room, "a timeline must hold it");
@@ -172,11 +184,20 @@ static weir_status_t record_marker(weir__timeline_t *timeline) {
 }
 
 static weir_status_t start_threads(weir__timeline_t *timeline, bool urgent);
+static weir_status_t start_polling(weir__timeline_t *timeline);
+
+/* The stream may never be found empty if the user can feed it without Weir. */
+static role_t role_for_unmarked(weir__timeline_t *timeline) {
+    const weir__device_t *device = timeline->stream->device;
+    bool worth_it = timeline->external && !weir__has_quirk(device, WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS) &&
+                    !weir__needs_confirming(timeline);
+    return worth_it || weir__may_record_for_waits(device) ? RECORD : STREAM;
+}
 
 /* A capture has swallowed the marker that stood for the goal. */
 static weir_status_t replace_marker(weir__timeline_t *timeline) {
     duty_t *duty = &timeline->waiter->duties[MARKER];
-    raise_goal(timeline, weir__may_record_for_waits(timeline->stream->device) ? RECORD : STREAM, duty->goal);
+    raise_goal(timeline, role_for_unmarked(timeline), duty->goal);
     duty->goal = timeline->last_marker;
     return start_threads(timeline, true);
 }
@@ -261,6 +282,43 @@ static void fail(weir__timeline_t *timeline, weir_status_t status) {
     if (!weir__timeline_interrupt_locked(timeline, &error)) weir__timeline_keep_error_locked(timeline, &error);
 }
 
+/* Whether the poller can stand in for that duty, and should while this many threads are waiters. Without queries a
+ * limit would starve streams that have finished. */
+static bool is_for_the_poller(const duty_t *duty, unsigned waiters) {
+    weir__timeline_t *timeline = duty->timeline;
+    bool spins = weir__has_quirk(timeline->stream->device, WEIR_BACKEND_QUIRK_WAITS_SPIN);
+    if (waiters < (spins ? MOST_SPINNING_WAITERS : MOST_WAITERS) || !weir__has_queries(timeline->driver)) return false;
+    uint64_t to_confirm = timeline->waiter->to_confirm;
+    bool confirms =
+        duty->role == STREAM && to_confirm > timeline->confirmed && to_confirm <= atomic_load(&timeline->executed);
+    return !confirms && !is_needed(timeline, STOP);
+}
+
+/* Sleeps between two waits that have given TIMEOUT. False if the poller has taken over instead. */
+static bool pause_between_polls(const duty_t *duty) {
+    weir__timeline_t *timeline = duty->timeline;
+    struct weir__waiter *waiter = timeline->waiter;
+    if (is_for_the_poller(duty, atomic_load(&timeline->driver->waiters->count) - 1) &&
+        start_polling(timeline) == WEIR_OK)
+        return false;
+    uint64_t now = uv_hrtime();
+    if (waiter->polling_since == 0) waiter->polling_since = now;
+    uint64_t interval = weir__max((now - waiter->polling_since) / POLLS_PER_WAIT, SHORTEST_POLL);
+    if (interval > LONGEST_POLL || !weir__timeline_has_timepoints_locked(timeline)) interval = LONGEST_POLL;
+    uint32_t requests = atomic_load(&waiter->requests);
+    weir__timeline_unlock(timeline);
+    (void)weir__futex_wait(&waiter->requests, requests, now + interval);
+    weir__timeline_lock(timeline);
+    return true;
+}
+
+static void hurry(struct weir__waiter *waiter) {
+    if (waiter->polling_since == 0) return;
+    waiter->polling_since = 0;
+    atomic_fetch_add(&waiter->requests, 1);
+    weir__futex_wake(&waiter->requests);
+}
+
 static void do_duty(duty_t *duty) {
     static weir_status_t (*const steps[ROLES])(weir__timeline_t *) = {record_marker, await_marker, await_stream,
                                                                       await_source, await_stop};
@@ -276,9 +334,13 @@ static void do_duty(duty_t *duty) {
         atomic_store(&duty->answer_by, uv_hrtime() + ANSWER_TIME + (usual < WEIR__LONGEST_LAG ? 2 * usual : 0));
         bool quiescing = duty->role == STOP && timeline->needs_quiesce;
         weir_status_t status = steps[duty->role](timeline);
-        if (status == WEIR_NOT_READY) weir__condlock_wait(&timeline->stream->lock, WEIR_MS(1));
-        if (weir__is_error(status) && (!weir__is_fault(status) || (quiescing && is_needed(timeline, STOP))))
+        if (status == WEIR_ERROR_TIMEOUT) {
+            if (!pause_between_polls(duty)) break;
+        } else if (status == WEIR_NOT_READY) {
+            weir__condlock_wait(&timeline->stream->lock, WEIR_MS(1));
+        } else if (weir__is_error(status) && (!weir__is_fault(status) || (quiescing && is_needed(timeline, STOP)))) {
             fail(timeline, status);
+        }
     }
     atomic_store(&duty->answer_by, 0);
     weir__broadcast(&timeline->stream->lock);
@@ -309,7 +371,8 @@ static void run_waiter(void *arg) {
 
 /* ---- The poller ---- */
 
-static void poll_timeline(weir__timeline_t *timeline) {
+/* Where queries miss faults, one timeline in each round has its turn with a waiter. */
+static void poll_timeline(weir__timeline_t *timeline, bool has_turn) {
     const duty_t *duties = timeline->waiter->duties;
     weir__timeline_lock(timeline);
     uint64_t goals[2] = {clamp(timeline, duties[MARKER].goal), clamp(timeline, duties[SOURCE].goal)};
@@ -331,7 +394,9 @@ static void poll_timeline(weir__timeline_t *timeline) {
 
     weir__timeline_lock(timeline);
     timeline->waiter->polled = false;
-    if (status == WEIR_OK) status = start_threads(timeline, lags[0] != WEIR__CURRENT || lags[1] != WEIR__CURRENT);
+    bool urgent = lags[0] != WEIR__CURRENT || lags[1] != WEIR__CURRENT ||
+                  (has_turn && weir__has_quirk(timeline->stream->device, WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS));
+    if (status == WEIR_OK) status = start_threads(timeline, urgent);
     if (status != WEIR_OK) fail(timeline, status);
     weir__timeline_unlock(timeline);
     weir__timeline_release(timeline);
@@ -341,10 +406,11 @@ static void run_poller(void *arg) {
     struct weir__waiters *waiters = arg;
     weir__lock(&waiters->lock);
     for (uint64_t start = uv_hrtime(); !weir__list_is_empty(&waiters->polled);) {
-        for (weir__link_t *link = NULL, *last = waiters->polled.previous; link != last;) {
+        bool has_turn = uv_hrtime() - start >= STALL_TIME; /* after which it comes back as the last */
+        for (weir__link_t *link = NULL, *last = waiters->polled.previous; link != last; has_turn = false) {
             weir__list_remove(link = waiters->polled.next);
             weir__unlock(&waiters->lock);
-            poll_timeline(WEIR__CONTAINER(link, struct weir__waiter, link)->duties[0].timeline);
+            poll_timeline(WEIR__CONTAINER(link, struct weir__waiter, link)->duties[0].timeline, has_turn);
             weir__lock(&waiters->lock);
         }
         weir__condlock_wait(&waiters->lock, weir__poll_interval(uv_hrtime() - start));
@@ -370,20 +436,10 @@ static weir_status_t start_polling(weir__timeline_t *timeline) {
 
 /* ---- Requests ---- */
 
-/* Without queries a limit would starve streams that have finished. */
-static bool is_at_limit(weir__timeline_t *timeline) {
-    const weir__device_t *device = timeline->stream->device;
-    unsigned limit = weir__has_quirk(device, WEIR_BACKEND_QUIRK_WAITS_SPIN) ? MOST_SPINNING_WAITERS : MOST_WAITERS;
-    return atomic_load(&timeline->driver->waiters->count) >= limit && weir__has_queries(timeline->driver) &&
-           !weir__has_quirk(device, WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS);
-}
-
 static weir_status_t start_threads(weir__timeline_t *timeline, bool urgent) {
     for (duty_t *duty; (duty = find_duty(timeline)) != NULL;) {
-        bool queries_will_do = !is_needed(timeline, STOP) &&
-                               !(duty->role == STREAM && timeline->waiter->to_confirm > timeline->confirmed &&
-                                 timeline->waiter->to_confirm <= atomic_load(&timeline->executed));
-        if (!urgent && queries_will_do && is_at_limit(timeline)) return start_polling(timeline);
+        if (!urgent && is_for_the_poller(duty, atomic_load(&timeline->driver->waiters->count)))
+            return start_polling(timeline);
         duty->job = (weir__job_t){.run = run_waiter, .arg = duty};
         weir_status_t status = weir__workers_post(&timeline->driver->workers, &duty->job);
         if (status != WEIR_OK) return status;
@@ -393,21 +449,26 @@ static weir_status_t start_threads(weir__timeline_t *timeline, bool urgent) {
     return WEIR_OK;
 }
 
-static weir_status_t request_locked(weir__sync_point_t point, weir__intent_t intent, bool urgent) {
+static struct weir__waiter *provide_waiter(weir__timeline_t *timeline) {
+    if (timeline->waiter != NULL) return timeline->waiter;
+    duty_t *duties = weir__timeline_add_waiter_locked(timeline)->duties;
+    for (role_t role = 0; role < ROLES; role++) {
+        duties[role].timeline = timeline;
+        duties[role].role = role;
+    }
+    return timeline->waiter;
+}
+
+/* With `eager`, somebody is about to wait for the answer. */
+static weir_status_t request_locked(weir__sync_point_t point, weir__intent_t intent, bool urgent, bool eager) {
     weir__timeline_t *timeline = point.timeline;
     weir__timeline_advance_locked(timeline);
     if (intent == WEIR__TO_WATCH || (intent <= WEIR__TO_WAIT && weir__outcome(point) != WEIR_NOT_READY)) return WEIR_OK;
-    if (timeline->waiter == NULL) {
-        duty_t *duties = weir__timeline_add_waiter_locked(timeline)->duties;
-        for (role_t role = 0; role < ROLES; role++) {
-            duties[role].timeline = timeline;
-            duties[role].role = role;
-        }
-    }
-    bool records = intent == WEIR__TO_WAIT && weir__may_record_for_waits(timeline->stream->device);
+    struct weir__waiter *waiter = provide_waiter(timeline);
+    if (eager) hurry(waiter);
     role_t role = intent == WEIR__TO_STOP                ? STOP
                   : point.value <= timeline->last_marker ? MARKER
-                  : records                              ? RECORD
+                  : intent == WEIR__TO_WAIT              ? role_for_unmarked(timeline)
                                                          : STREAM;
     if (intent == WEIR__TO_CONFIRM) timeline->waiter->to_confirm = weir__max(timeline->waiter->to_confirm, point.value);
     if (intent != WEIR__TO_CONFIRM) raise_goal(timeline, role, point.value);
@@ -416,15 +477,30 @@ static weir_status_t request_locked(weir__sync_point_t point, weir__intent_t int
 }
 
 weir_status_t weir__waiter_request_locked(weir__sync_point_t point, weir__intent_t intent) {
-    return request_locked(point, intent, intent == WEIR__TO_LOOK);
+    return request_locked(point, intent, intent == WEIR__TO_LOOK, true);
 }
 
 weir_status_t weir__waiter_request(weir__sync_point_t point, weir__intent_t intent, bool take_error) {
     weir__timeline_lock(point.timeline);
     weir_status_t status = weir__timeline_take_error_locked(point.timeline);
-    if (status == WEIR_OK || !take_error) status = request_locked(point, intent, intent != WEIR__TO_WAIT);
+    if (status == WEIR_OK || !take_error)
+        status = request_locked(point, intent, intent != WEIR__TO_WAIT, intent != WEIR__TO_WAIT);
     weir__timeline_unlock(point.timeline);
     return status;
+}
+
+void weir__waiter_request_if_stalled(weir__sync_point_t point, uint64_t now) {
+    weir__timeline_lock(point.timeline);
+    struct weir__waiter *waiter = provide_waiter(point.timeline);
+    uint64_t executed = atomic_load(&point.timeline->executed);
+    if (waiter->stalled_at != executed || waiter->stalled_since == 0) {
+        waiter->stalled_at = executed;
+        waiter->stalled_since = now;
+    } else if (now >= waiter->stalled_since + STALL_TIME) {
+        waiter->stalled_since = now;
+        (void)request_locked(point, WEIR__TO_WAIT, false, false);
+    }
+    weir__timeline_unlock(point.timeline);
 }
 
 WEIR__OUTLINED void weir__waiter_update_locked(weir__timeline_t *timeline, bool is_marker) {

@@ -20,6 +20,10 @@ static inline bool weir__may_record_for_waits(const weir__device_t *device) {
     return !weir__has_quirk(device, WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS | WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS);
 }
 
+/* For a query that has found work pending, where queries miss faults. Requests a waiter once the timeline has stalled.
+ */
+void weir__waiter_request_if_stalled(weir__sync_point_t point, uint64_t now);
+
 /* Sees to it that the timeline advances to the sync point when the device does. */
 weir_status_t weir__waiter_request_locked(weir__sync_point_t point, weir__intent_t intent);
 

@@ -1,0 +1,32 @@
+/* What the driver's callback tells of failed tasks. Unlike a synchronize, it takes no error away from a stream's owner.
+ * It serves all runtimes of the process. */
+#ifndef WEIR_BACKENDS_ACL_FAILURES_H
+#define WEIR_BACKENDS_ACL_FAILURES_H
+
+#include "backends/acl/session.h"
+
+/* The first sets the session's hears_of_ flags. */
+void weir__acl_listen(weir__acl_session_t *session);
+void weir__acl_stop_listening(const weir__acl_session_t *session);
+
+/* An import takes over a failure of its native stream that Weir has yet to report. */
+weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream);
+void weir__acl_stop_listening_to(weir__acl_stream_t *stream);
+
+/* Notes a launch of a graph whose streams have those ids. With none, they are unknown. */
+weir_status_t weir__acl_note_launch(weir__acl_stream_t *stream, const int32_t *ids, size_t count);
+
+/* Fails the stream for good, unless it has failed. `what` is static, and the code may be 0. */
+void weir__acl_condemn(weir__acl_stream_t *stream, const char *what, int code);
+
+/* How many failures the device has had; and one more, which a synchronize has found. */
+uint64_t weir__acl_failure_count(const weir__acl_device_t *device);
+void weir__acl_count_failure(const weir__acl_device_t *device);
+
+/* Spares later imports the failure of a stream, or with NULL those of all on the device. */
+void weir__acl_forget_failures(const weir__acl_device_t *device, const weir__acl_stream_t *stream);
+
+/* Tells all who use the native stream that an abort begins, and that it has succeeded. */
+void weir__acl_note_abort(weir__acl_stream_t *stream, bool succeeded);
+
+#endif
