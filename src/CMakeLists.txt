@@ -27,13 +27,14 @@ set(weir_sources
   core/driver/open.c
   core/driver/selection.c
   core/timeline/capture.c
-  core/timeline/fast_path.c
+  core/timeline/dropped.c
   core/timeline/fault.c
   core/timeline/observer.c
   core/timeline/operation.c
+  core/timeline/progress.c
+  core/timeline/state.c
   core/timeline/timeline.c
   core/timeline/timepoint.c
-  core/wait/capture.c
   core/wait/poll.c
   core/wait/wait.c
   core/wait/waiter.c

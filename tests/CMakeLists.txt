@@ -57,7 +57,7 @@ weir_add_test(conformance.sim.continue conformance sim sim.failure_mode=continue
 foreach(features IN ITEMS
     stream_query event_query host_fn async_copy pageable_copy cross_device_wait abort event_reuse safe_events
     timing+priority+repair+memory_info+capture+host_register+peer_copy
-    stream_query+event_query+timed_wait
+    stream_query+event_query
     stream_query+host_fn+abort
     pageable_copy+host_fn
     all)
@@ -222,7 +222,7 @@ add_executable(guest_host fakes/guest_host.c)
 target_link_libraries(guest_host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 if(NOT WEIR_STATIC AND BUILD_SHARED_LIBS)
   weir_add_test(guest.sim guest_host $<TARGET_FILE:guest_module> sim check=none)
-  weir_add_test(guest.without.all guest_host $<TARGET_FILE:guest_module> sim sim.without=stream_query+event_query+timed_wait)
+  weir_add_test(guest.without.all guest_host $<TARGET_FILE:guest_module> sim sim.without=stream_query+event_query)
   weir_add_test(guest.cann8 guest_host $<TARGET_FILE:guest_module> acl acl.library=$<TARGET_FILE:fake_cann8>)
 endif()
 
@@ -238,6 +238,7 @@ endfunction()
 weir_add_plugin(older)
 weir_add_plugin(newer NEWER)
 weir_add_plugin(incomplete WITHOUT_COPY)
+weir_add_plugin(released RELEASED)
 target_compile_definitions(unit_selection PRIVATE PROJECT_VERSION="${PROJECT_VERSION}")
 
 weir_add_test(report sh ${CMAKE_CURRENT_SOURCE_DIR}/scripts/report.sh $<TARGET_FILE:conformance> $<TARGET_FILE:plugin_older>)

@@ -94,8 +94,8 @@ enum {
     WEIR_BACKEND_QUIRK_ADDRESSES_PER_DEVICE = 1 << 3,
     /* Only this device may use its pinned memory, so the core stages it for the others. */
     WEIR_BACKEND_QUIRK_PINNED_PER_DEVICE = 1 << 4,
-    /* An event may miss what stream_synchronize finds, so a synchronize of a stream takes no event's word for it. */
-    WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS = 1 << 5,
+    /* Only stream_synchronize gives warnings, so the core ends a wait for a stream with that where it can. */
+    WEIR_BACKEND_QUIRK_EVENTS_MISS_WARNINGS = 1 << 5,
     /* Failed work reads NOT_READY until a thread synchronizes, so the core has one do that when queries stall. */
     WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS = 1 << 6,
     /* A synchronize keeps a processor busy, so the core has fewer threads in one at a time. */
@@ -105,7 +105,8 @@ enum {
     WEIR_BACKEND_QUIRK_STREAM_CALLS_BLOCK = 1 << 8,
     /* event_record never blocks for room in a queue, so a caller with a timeout may make it itself. */
     WEIR_BACKEND_QUIRK_QUEUES_NEVER_FILL = 1 << 9,
-    /* A query or synchronize of a capturing stream gives CAPTURING and does no harm, so any thread may risk one. */
+    /* A query or synchronize of a capturing stream gives CAPTURING and does no harm, so any thread may risk one. No
+     * capture mode forbids a query. */
     WEIR_BACKEND_QUIRK_CAPTURES_SURVIVE_QUERIES = 1 << 10,
     /* A graph runs on streams of its own. They count against the device's limit, and stream_abort does not stop them.
      */
@@ -126,9 +127,7 @@ enum {
     /* Set by the core: `native` is the user's, and `state` is NULL unless import_open sets it. */
     WEIR_BACKEND_STREAM_IMPORTED = 1 << 0,
     /* Set by stream_create: no host function runs behind failed work, so one that runs proves that work good. */
-    WEIR_BACKEND_STREAM_STOPS_AT_FAULT = 1 << 1,
-    /* Likewise: WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS holds here only for warnings. */
-    WEIR_BACKEND_STREAM_EVENTS_SHOW_FAULTS = 1 << 2
+    WEIR_BACKEND_STREAM_STOPS_AT_FAULT = 1 << 1
 };
 
 /* A native stream. */
@@ -242,13 +241,6 @@ struct weir_backend {
 
     /* The same for an event. */
     weir_status_t (*event_query)(void *self, int device, const weir_backend_stream_t *stream, void *event);
-
-    /* Never called; they only keep their place. */
-    weir_status_t (*stream_wait_for)(void *self, int device, const weir_backend_stream_t *stream, uint64_t timeout);
-
-    /* Never called either. */
-    weir_status_t (*event_wait_for)(void *self, int device, const weir_backend_stream_t *stream, void *event,
-                                    uint64_t timeout);
 
     /* WEIR_CAP_ASYNC_HOST_FN. Later work waits for the function. After a fault or an abort it need never run, and
      * must not once the stream has been seen to end. It may decline with UNSUPPORTED; the core then blocks. */
@@ -365,7 +357,8 @@ struct weir_backend {
 /* Gives a table that lives for good, or NULL if the host is too old. Does not touch the driver. */
 typedef const weir_backend_t *(*weir_backend_entry_fn)(const weir_backend_host_t *host);
 
-/* The one symbol that a plug-in defines. */
+/* The one function that a plug-in defines. Its symbol carries the version of the table's layout. */
+#define weir_backend_entry weir_backend_entry_2
 WEIR_API const weir_backend_t *weir_backend_entry(const weir_backend_host_t *host);
 
 #ifdef __cplusplus

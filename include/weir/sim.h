@@ -13,7 +13,7 @@
  *   sim.without       features to lack, joined by "+": stream_query, event_query, host_fn, async_copy,
  *                     pageable_copy, cross_device_wait, timing, priority, abort, repair, memory_info, event_reuse,
  *                     safe_events, capture, host_register, peer_copy; or "all". Capture also needs both queries,
- *                     async_copy and safe_events. timed_wait is accepted, and changes nothing
+ *                     async_copy and safe_events
  */
 #ifndef WEIR_SIM_H
 #define WEIR_SIM_H

@@ -127,7 +127,7 @@ uint64_t weir__slot_id(const weir__slot_t *slot) {
 }
 
 void weir__slot_publish(weir__slot_t *slot) {
-    atomic_fetch_add(&slot->state, WEIR__LIVE + WEIR__ONE_REFERENCE);
+    atomic_fetch_add(&slot->state, WEIR__LIVE + 1);
 }
 
 void weir__slot_publish_unretained(weir__slot_t *slot) {
@@ -148,7 +148,7 @@ bool weir__slot_invalidate(weir__slot_t *slot) {
 }
 
 void weir__slot_retain(weir__slot_t *slot) {
-    atomic_fetch_add_explicit(&slot->state, WEIR__ONE_REFERENCE, memory_order_relaxed);
+    atomic_fetch_add_explicit(&slot->state, 1, memory_order_relaxed);
 }
 
 void *weir__handle_retain(weir__table_t *table, uint64_t id) {
@@ -156,7 +156,7 @@ void *weir__handle_retain(weir__table_t *table, uint64_t id) {
     if (slot == NULL) return NULL;
     uint64_t state = atomic_load(&slot->state);
     while (weir__state_is_live(state, id)) {
-        if (atomic_compare_exchange_weak(&slot->state, &state, state + WEIR__ONE_REFERENCE)) return slot;
+        if (atomic_compare_exchange_weak(&slot->state, &state, state + 1)) return slot;
     }
     return NULL;
 }

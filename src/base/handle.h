@@ -35,21 +35,24 @@ typedef enum {
 enum {
     WEIR__INDEX_BITS = 24,
     WEIR__GENERATION_BITS = 24,
-    WEIR__COPY_BITS = 11,
+    WEIR__KIND_BITS = 5,
+    WEIR__COPY_BITS = 10,
     WEIR__GENERATION_SHIFT = 64 - WEIR__GENERATION_BITS, /* in a slot's state */
     WEIR__FIRST_CHUNK_BITS = 5,                          /* each chunk of slots is twice the one before */
     WEIR__CHUNKS = WEIR__INDEX_BITS - WEIR__FIRST_CHUNK_BITS + 1
 };
 
+_Static_assert(WEIR__HANDLE_KINDS <= 1 << WEIR__KIND_BITS, "a handle must hold its kind");
+_Static_assert(WEIR__KIND_BITS + WEIR__COPY_BITS + WEIR__GENERATION_BITS + WEIR__INDEX_BITS < 64,
+               "frameworks keep handles in signed integers");
+
 #define WEIR__LIVE (UINT64_C(1) << (WEIR__GENERATION_SHIFT - 1))
-#define WEIR__ONE_REFERENCE (WEIR__LIVE >> (WEIR__INDEX_BITS + 1))
-#define WEIR__REFERENCES (WEIR__LIVE - WEIR__ONE_REFERENCE)
-#define WEIR__OBJECT_BITS (WEIR__ONE_REFERENCE - 1) /* for the object's own use */
+#define WEIR__REFERENCES (WEIR__LIVE - 1)
 
 typedef struct weir__table weir__table_t;
 
 typedef struct {
-    /* generation | live | references | the object's bits. Publishing releases the object to those who retain it or look
+    /* generation | live | references. Publishing releases the object to those who retain it or look
      * it up; a release passes it to the finaliser. Sequentially consistent, so that "publish, then see if closed" meets
      * "close, then sweep". */
     _Atomic uint64_t state;
@@ -101,8 +104,8 @@ void weir__slot_retain(weir__slot_t *slot); /* one more reference to a retained 
 WEIR__OUTLINED void weir__slot_finalize(weir__slot_t *slot);
 
 static inline void weir__slot_release(weir__slot_t *slot) {
-    uint64_t before = atomic_fetch_sub(&slot->state, WEIR__ONE_REFERENCE);
-    if ((before & (WEIR__LIVE | WEIR__REFERENCES)) == WEIR__ONE_REFERENCE) weir__slot_finalize(slot);
+    uint64_t before = atomic_fetch_sub(&slot->state, 1);
+    if ((before & (WEIR__LIVE | WEIR__REFERENCES)) == 1) weir__slot_finalize(slot);
 }
 
 /* The retained object, or NULL; weir__handle_refuse then says why. */

@@ -201,7 +201,7 @@ static void find_twin(call_t *call) {
     weir__stream_unlock(imported);
     WEIR__EACH_STREAM (stream, imported->device) {
         weir__stream_lock(stream);
-        if (!weir__is_imported(stream) && stream->timeline->made &&
+        if (!weir__is_imported(stream) && weir__has_native_locked(stream->timeline) &&
             stream->timeline->native.backend.native == call->native)
             call->twin = stream;
         weir__stream_unlock(stream);

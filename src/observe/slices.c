@@ -171,9 +171,9 @@ static bool is_ready(const weir__slices_t *slices, weir__trace_entry_t *record) 
     uint64_t now = weir__outcome(record->end.point) == WEIR_NOT_READY ? uv_hrtime() : 0;
     weir__lag_t lag = WEIR__CURRENT;
     if (now != 0 && weir__poll_driver(record->end.point, false, &lag) != WEIR_OK) return true;
-    if (lag != WEIR__CURRENT) return weir__poll(record->end.point, false) != WEIR_NOT_READY;
+    if (lag != WEIR__CURRENT) return weir__poll(record->end.point, 0) != WEIR_NOT_READY;
     if (weir__outcome(record->end.point) != WEIR_NOT_READY) return true;
-    if (atomic_load(&record->end.point.timeline->executed) < record->end.point.value) record->seen_pending = now;
+    if (!weir__is_executed(record->end.point)) record->seen_pending = now;
     return false;
 }
 

@@ -7,7 +7,7 @@
 #include "core/memory/memory.h"
 #include "core/stream/submit.h"
 #include "core/stream/work.h"
-#include "core/wait/capture.h"
+#include "core/wait/poll.h"
 #include "tensor/converters.h"
 
 typedef struct {

@@ -1,9 +1,15 @@
 /* A plug-in with the required slots alone, whose streams are always empty. It is built in several variants:
- * its table is shorter than ours unless NEWER, and WITHOUT_COPY leaves a required slot out. */
+ * its table is shorter than ours unless NEWER, WITHOUT_COPY leaves a required slot out, and RELEASED has the symbol
+ * of 0.2. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <weir/backend.h>
+
+#ifdef RELEASED
+#undef weir_backend_entry
+const weir_backend_t *weir_backend_entry(const weir_backend_host_t *host);
+#endif
 
 #ifdef NEWER
 #define TABLE_SIZE (sizeof(weir_backend_t) + 4 * sizeof(void *))
@@ -19,7 +25,7 @@ static weir_status_t load_driver(const weir_backend_host_t *host, const char *pa
         void *optional;
     } driver = {NULL, &driver};
     static const weir_backend_symbol_t symbols[] = {
-        {"weir_backend_entry", 0, 0}, {"newer_call", sizeof(void *), WEIR_BACKEND_SYMBOL_OPTIONAL}, {NULL, 0, 0}};
+        {"weir_backend_entry_2", 0, 0}, {"newer_call", sizeof(void *), WEIR_BACKEND_SYMBOL_OPTIONAL}, {NULL, 0, 0}};
     size_t index = 0;
     weir_status_t status =
         host->load((const char *const[]){"libno-such-driver.so", path, NULL}, symbols, &driver, &index);

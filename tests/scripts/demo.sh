@@ -25,7 +25,7 @@ for size in 0 1 4095 4096 4097 32768 1000003 20000000; do
     passes "$size" "$scratch/a file"
 done
 head -c 3000000 /dev/urandom | passes 3000000 /dev/stdin
-for options in sim.without=all sim.without=event_query+timed_wait sim.failure_mode=continue; do
+for options in sim.without=all sim.without=event_query sim.failure_mode=continue; do
     WEIR_BACKEND=sim WEIR_OPTIONS=$options passes 20000000 "$scratch/a file"
 done
 refuses 'no\x1b[2Jsuch: No such file' "$(printf 'no\033[2Jsuch')"

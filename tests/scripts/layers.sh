@@ -22,5 +22,4 @@ echo "$edges" | awk -v order="$order" '
     }
     END { exit failed }'
 if grep -rnE 'backend(\.|->)[a-z_]+\(' core --exclude-dir=driver; then exit 1; fi
-if grep -rnE 'weir__lock\(.*stream->lock' core observe --exclude=timeline.h; then exit 1; fi
 if grep -rnE '^[a-z].*[ *]weir_[a-z][a-z_]*\(' core --exclude-dir=api; then exit 1; fi

@@ -150,7 +150,7 @@ CASE(threads_use_recover_and_close_the_same_objects) {
     static const char *const drivers[] = {"",
                                           "sim.failure_mode=continue",
                                           "sim.without=all",
-                                          "sim.without=timed_wait+event_reuse",
+                                          "sim.without=event_reuse",
                                           "sim.without=stream_query+event_query",
                                           "check=races"};
     static arena_t arena;

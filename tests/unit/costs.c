@@ -154,14 +154,6 @@ CASE(a_stop_is_linear_in_the_streams) {
     assert_in_range(locks_in_a_stop(200), few, 10 * few);
 }
 
-CASE(a_run_of_submits_seldom_takes_a_lock) {
-    weir_stream_t stream = acquire("A");
-    long before = locks;
-    on_lock = count_lock;
-    for (int i = 0; i < 10000; i++) ok(weir_stream_submit(stream, return_code, &(int){0}, NULL));
-    assert_in_range(locks - before, 1, 200);
-}
-
 static weir_status_t note_locks_of_leases_and_events(void *arg) {
     weir_status_t status = WEIR_OK;
     weir_stream_t stream;
@@ -209,7 +201,6 @@ int main(void) {
         TEST(work_that_nobody_waits_for_takes_no_memory),
         TEST(a_closed_runtime_leaves_nothing_allocated),
         TEST(a_stop_is_linear_in_the_streams),
-        TEST(a_run_of_submits_seldom_takes_a_lock),
         TEST(leases_and_events_take_only_the_streams_lock),
         TEST(the_race_checker_is_linear_when_slices_are_written_and_the_whole_is_read),
     };

@@ -68,6 +68,7 @@ CASE(an_absent_backend_passes_and_a_broken_one_is_an_error) {
     refused(WEIR_ERROR_UNAVAILABLE, "sim: it sees no device", "sim", "sim.devices=0");
     refused(WEIR_ERROR_BACKEND, "exists but cannot be loaded", __FILE__ ",sim", NULL);
     refused(WEIR_ERROR_BACKEND, "lacks the required `copy`", PLUGIN_INCOMPLETE ",sim", NULL);
+    refused(WEIR_ERROR_BACKEND, "built for Weir 0.2 or earlier; rebuild it", PLUGIN_RELEASED ",sim", NULL);
 }
 
 CASE(unknown_names_and_keys_list_the_valid_ones) {

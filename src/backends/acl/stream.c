@@ -89,7 +89,6 @@ static weir_status_t add_state(weir__acl_device_t *device, weir_backend_stream_t
     state->device_aborts = weir__acl_device_aborts(device->index);
     weir__acl_trust_init(state);
     stream->state = state;
-    stream->flags |= WEIR_BACKEND_STREAM_EVENTS_SHOW_FAULTS;
     return WEIR_OK;
 }
 

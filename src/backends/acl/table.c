@@ -179,7 +179,7 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
     weir__text_copy(out->name, sizeof out->name, session->chip);
     out->capabilities = WEIR_CAP_TIMING | WEIR_CAP_ASYNC_COPY | WEIR_CAP_ABORT | WEIR_CAP_CAPTURE;
     if (weir__acl_hears_in_time(session) || session->stops_at_faults) out->capabilities |= WEIR_CAP_ASYNC_HOST_FN;
-    out->quirks = WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS | WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS |
+    out->quirks = WEIR_BACKEND_QUIRK_EVENTS_MISS_WARNINGS | WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS |
                   WEIR_BACKEND_QUIRK_WAITS_SPIN | WEIR_BACKEND_QUIRK_STREAM_CALLS_BLOCK |
                   WEIR_BACKEND_QUIRK_CAPTURES_SURVIVE_QUERIES | WEIR_BACKEND_QUIRK_GRAPHS_USE_STREAMS;
     if (session->api.aclrtCreateEventExWithFlag == NULL) out->quirks |= WEIR_BACKEND_QUIRK_EVENTS_SINGLE_USE;

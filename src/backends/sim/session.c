@@ -9,9 +9,9 @@
 #include "base/options.h"
 
 static const char *const feature_names[WEIR__SIM_FEATURES] = {
-    "stream_query",      "event_query", "timed_wait", "host_fn",       "async_copy", "pageable_copy",
-    "cross_device_wait", "timing",      "priority",   "abort",         "repair",     "memory_info",
-    "event_reuse",       "safe_events", "capture",    "host_register", "peer_copy",
+    "stream_query", "event_query", "host_fn",       "async_copy", "pageable_copy", "cross_device_wait",
+    "timing",       "priority",    "abort",         "repair",     "memory_info",   "event_reuse",
+    "safe_events",  "capture",     "host_register", "peer_copy",
 };
 
 static weir_status_t remove_feature(weir__sim_session_t *session, const char *name) {

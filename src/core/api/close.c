@@ -6,6 +6,7 @@
 #include "core/pool/pool.h"
 #include "core/recovery/stages.h"
 #include "core/stream/graph.h"
+#include "core/timeline/capture.h"
 #include "core/timeline/fault.h"
 #include "core/timeline/operation.h"
 
@@ -49,7 +50,7 @@ static weir_status_t end_captures(weir__driver_t *driver) {
 /* Another thread may have begun a capture just before the close. */
 static weir_status_t discard_late_capture(weir__timeline_t *timeline, uint64_t deadline) {
     weir__timeline_lock(timeline);
-    while (timeline->reserved != 0 && timeline->reserved == timeline->beginning &&
+    while (weir__capture_is_beginning_locked(timeline) &&
            weir__condlock_wait_until(&timeline->stream->lock, weir__max(deadline, weir__deadline(WEIR__STOP_TIME)))) {
     }
     weir__timeline_unlock(timeline);
@@ -122,13 +123,13 @@ static bool has_only_its_owners_work(weir__timeline_t *timeline) {
 
 static weir_status_t check_ended(weir__timeline_t *timeline, uint64_t deadline) {
     (void)deadline;
-    return atomic_load(&timeline->retired) || has_only_its_owners_work(timeline) ? WEIR_OK : WEIR_ERROR_TIMEOUT;
+    return weir__is_retired(timeline) || has_only_its_owners_work(timeline) ? WEIR_OK : WEIR_ERROR_TIMEOUT;
 }
 
 /* Weir may not ask an imported stream now, so work there that no event follows has no end that it can see. That is
  * harmless if the work cannot be using anything of Weir's. */
 static weir_status_t retire(weir__timeline_t *timeline, uint64_t deadline) {
-    if (atomic_load(&timeline->retired)) return WEIR_OK;
+    if (weir__is_retired(timeline)) return WEIR_OK;
     weir__capture_discard(timeline->stream); /* if the driver refused before */
     weir__timeline_lock(timeline);
     bool safe = !weir__is_imported(timeline->stream) ||

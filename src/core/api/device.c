@@ -68,40 +68,33 @@ weir_status_t weir_device_visit_streams(weir_device_t device, weir_visit_fn fn, 
     return WEIR__FINISH_DEVICE(retained, WEIR_OK);
 }
 
-/* A fault ends with its lease, provided that somebody has been told of it. */
-static bool is_disowned(weir__timeline_t *timeline) {
-    weir__timeline_lock(timeline);
-    bool disowned = !timeline->stream->held && timeline->reported;
-    weir__timeline_unlock(timeline);
-    return disowned;
-}
-
 static weir_status_t await_replacement(weir__timeline_t *timeline, uint64_t deadline) {
     for (;;) {
         weir_status_t status = weir__pool_replace(timeline, deadline);
-        if (atomic_load(&timeline->retired)) return WEIR_OK;
+        if (weir__is_retired(timeline)) return WEIR_OK;
         if (status != WEIR_NOT_READY) return status;
         if ((status = weir__device_report(timeline->stream->device)) != WEIR_OK) return status;
-        if (!is_disowned(timeline)) return weir__timeline_report(timeline);
+        if (!weir__is_disowned(timeline)) return weir__timeline_report(timeline);
         if (weir__remaining(deadline) == 0)
             return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "its dropped work has not stopped yet");
     }
 }
 
-/* Disowned timelines move to the back, and are replaced once the others are done. The default stream is never one. */
+/* A fault ends with its lease, provided that somebody has been told of it.
+ * Such timelines move to the back, and are replaced once the others are done. The default stream is never one. */
 static weir_status_t wait_for_targets(weir__target_t *targets, size_t count, uint64_t deadline) {
     weir__timeline_t *culprit = NULL;
     size_t owned = count;
     weir_status_t status = WEIR_OK;
     do {
         for (size_t i = owned; i-- > 0;) {
-            if (!is_disowned(targets[i].point.timeline)) continue;
+            if (!weir__is_disowned(targets[i].point.timeline)) continue;
             weir__target_t disowned = targets[i];
             targets[i] = targets[--owned];
             targets[owned] = disowned;
         }
         status = weir__wait_all(targets, owned, deadline, &culprit);
-    } while (weir__is_fault(status) && is_disowned(culprit));
+    } while (weir__is_fault(status) && weir__is_disowned(culprit));
     for (size_t i = 0; i < count && status == WEIR_OK; i++) {
         culprit = targets[i].point.timeline;
         status = i < owned ? weir__timeline_take_warning(culprit) : await_replacement(culprit, deadline);
@@ -155,7 +148,7 @@ static bool is_behind(weir__timeline_t *timeline) {
 
 static void refresh(weir__stream_t *stream) {
     weir__timeline_t *timeline = weir__timeline_of(stream);
-    if (is_behind(timeline)) weir__refresh_as_bystander(timeline);
+    if (is_behind(timeline)) weir__refresh(timeline, WEIR__BYSTANDER | WEIR__CONFIRM);
     /* Not a marker now, which could block in a driver whose queue is full and hold up the stream's owner. */
     if (is_behind(timeline) && !weir__is_imported(stream))
         weir__timeline_release(weir__stream_end(stream, true).timeline);

@@ -130,7 +130,7 @@ weir_status_t weir_event_query(weir_event_t event) {
     RETAIN_EVENT(retained, event);
     weir__recording_t recording = recording_of(retained);
     weir_status_t status = weir__recording_check(&recording);
-    if (status == WEIR_OK) status = weir__query(recording.point, WEIR__UNTIL_OUTCOME);
+    if (status == WEIR_OK) status = weir__poll(recording.point, WEIR__THOROUGH);
     status = answer(recording, annotate(recording.point, status));
     weir__recording_release(recording);
     weir__handle_release(retained);
@@ -154,9 +154,9 @@ static weir_status_t measure(const weir__recording_t recordings[2], int64_t *out
     if (recordings[0].point.timeline == NULL) return WEIR__INVALID("the start event has not been recorded");
     if (recordings[1].point.timeline == NULL) return WEIR__INVALID("the end event has not been recorded");
     weir_status_t start = weir__recording_check(&recordings[recordings[0].capture == 0]);
-    if (start == WEIR_OK) start = weir__query(recordings[0].point, WEIR__UNTIL_OUTCOME);
+    if (start == WEIR_OK) start = weir__poll(recordings[0].point, WEIR__THOROUGH);
     if (weir__is_error(start)) return start;
-    weir_status_t end = weir__query(recordings[1].point, WEIR__UNTIL_OUTCOME);
+    weir_status_t end = weir__poll(recordings[1].point, WEIR__THOROUGH);
     if (end != WEIR_OK) return end;
     return start == WEIR_OK ? weir__recordings_elapsed(recordings[0], recordings[1], out_ns) : start;
 }

@@ -7,7 +7,7 @@
 #include "core/api/lease.h"
 #include "core/api/stream.h"
 #include "core/memory/host_writes.h"
-#include "core/wait/capture.h"
+#include "core/wait/poll.h"
 
 typedef struct {
     weir__handle_t handle;

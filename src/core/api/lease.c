@@ -28,7 +28,6 @@ static weir_status_t publish(weir__lease_t *lease, weir__stream_t *stream, weir_
     uint64_t kind = stream->kind == WEIR_STREAM_POOLED ? POOLED : 0;
     lease->stream = stream;
     lease->slot = slot;
-    stream->slot = &lease->handle.slot;
     atomic_store_explicit(&lease->device, stream->device->handle, memory_order_release);
     atomic_store_explicit(&lease->holds, first_holds(id, slot == NULL ? PERMANENT : kind), memory_order_release);
     atomic_store_explicit(&stream->handle, id, memory_order_release);

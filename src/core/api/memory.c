@@ -8,7 +8,7 @@
 #include "core/api/lease.h"
 #include "core/stream/stream.h"
 #include "core/stream/submit.h"
-#include "core/wait/capture.h"
+#include "core/wait/poll.h"
 
 weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_info_t *out) {
     WEIR__REQUIRE(out);

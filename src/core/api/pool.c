@@ -68,8 +68,7 @@ WEIR__OUTLINED static void follow_import(weir__stream_t *stream) {
     }
     weir__stream_lock(stream);
     weir__timeline_t *timeline = weir__timeline_retain(stream->timeline);
-    bool unfollowed = weir__stream_settings_locked(stream)->leased &&
-                      timeline->last_work > weir__max(timeline->last_marker, atomic_load(&timeline->completed));
+    bool unfollowed = weir__stream_settings_locked(stream)->leased && weir__has_unmarked_work_locked(timeline);
     weir__stream_unlock(stream);
     if (unfollowed) weir__mark(stream);
     if (weir__thread()->callback_depth == 0) weir__waiter_await_leaving(timeline);

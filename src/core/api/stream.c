@@ -7,7 +7,6 @@
 #include "core/memory/host_writes.h"
 #include "core/stream/stream.h"
 #include "core/stream/work.h"
-#include "core/timeline/fast_path.h"
 #include "core/wait/wait.h"
 
 weir_status_t weir_stream_info(weir_stream_t stream, weir_stream_info_t *out) {
@@ -64,41 +63,21 @@ int weir_host_error(int code, const char *message) {
     return weir__host_error(code, message);
 }
 
-WEIR__HOT WEIR__OUTLINED static weir_status_t submit_under_lock(weir_stream_t stream, weir_submit_fn fn, void *arg,
-                                                                const weir_work_t *work) {
-    static const char call[] = "weir_stream_submit";
-    weir__lease_t *lease = weir__handle_retain(&weir__leases, stream.id);
-    if (lease == NULL) return weir__finish(call, weir__handle_refuse(&weir__leases, stream.id));
+WEIR__HOT weir_status_t weir_stream_submit(weir_stream_t stream, weir_submit_fn fn, void *arg,
+                                           const weir_work_t *work) {
+    WEIR__REQUIRE(fn);
+    WEIR__RETAIN_STREAM(lease, stream);
     weir_work_t checked;
     weir_status_t status = weir__work_read(work, &checked);
     if (status == WEIR_OK) status = weir__submit(lease->stream, fn, arg, &checked);
     if (status == WEIR_OK) weir__host_writes_declare(lease->stream, &checked);
-    return weir__finish_stream(call, lease, status);
-}
-
-WEIR__OUTLINED static bool declares_nothing(const weir_work_t *work) {
-    weir_work_t checked;
-    return weir__work_read(work, &checked) == WEIR_OK && checked.access_count == 0;
-}
-
-WEIR__HOT weir_status_t weir_stream_submit(weir_stream_t stream, weir_submit_fn fn, void *arg,
-                                           const weir_work_t *work) {
-    WEIR__REQUIRE(fn);
-    weir__lease_t *lease = (weir__lease_t *)weir__handle_slot(&weir__leases, stream.id);
-    bool plain =
-        work == NULL || (work->struct_size == sizeof *work && work->access_count == 0) || declares_nothing(work);
-    if (!WEIR__LIKELY(lease != NULL && plain && weir__thread()->callback_depth == 0 &&
-                      weir__fast_path_enter(&lease->handle.slot, stream.id)))
-        return submit_under_lock(stream, fn, arg, work);
-    weir_status_t status = WEIR_OK;
-    if (weir__submit_admitted(lease->stream, fn, arg, work != NULL ? work->name : NULL, &status)) return WEIR_OK;
     return WEIR__FINISH_STREAM(lease, status);
 }
 
 static weir_status_t query(weir__stream_t *stream) {
     weir__host_sync_t sync = weir__host_sync_begin(stream->device, stream);
     weir__sync_point_t end = weir__stream_target(stream, 0);
-    weir_status_t status = weir__query(end, WEIR__UNTIL_DRAINED);
+    weir_status_t status = weir__poll(end, WEIR__THOROUGH | WEIR__ANY_FAULT);
     if (status == WEIR_OK) status = weir__timeline_take_warning(end.timeline);
     weir__timeline_release(end.timeline);
     return weir__host_sync_end(sync, NULL, status);

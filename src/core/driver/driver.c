@@ -255,7 +255,10 @@ weir_status_t weir__driver_ask(weir__device_t *device, const weir__native_stream
                                weir__asking_t how, bool *out_ended) {
     bool can_quiesce = device->driver->backend.stream_quiesce != NULL;
     weir__binding_t binding;
-    weir_status_t status = weir__bind_relaxed(&binding, device, how == WEIR__BY_QUIESCE && can_quiesce ? NULL : stream);
+    bool any_mode = how == WEIR__BY_QUERY && !device->traits.queries_harm_captures;
+    weir_status_t status =
+        any_mode ? weir__bind(&binding, device, stream)
+                 : weir__bind_relaxed(&binding, device, how == WEIR__BY_QUIESCE && can_quiesce ? NULL : stream);
     bool asked = status == WEIR_OK;
     if (asked) status = ask(device, &stream->backend, event, how);
     *out_ended = status == WEIR_OK || (weir__is_fault(status) && asked && !can_quiesce);

@@ -23,11 +23,27 @@ typedef struct {
     _Atomic weir_status_t health; /* its first fault */
 } weir__native_stream_t;
 
+/* What a device's slots and quirks decide for the layers above. */
+typedef struct {
+    bool may_mark;            /* the core may record events of its own */
+    bool may_mark_for_waits;  /* and does, where it could wait for the stream instead */
+    bool may_mark_at_once;    /* on a thread that has a timeout */
+    bool stream_needs_waiter; /* a query of a stream cannot tell that its work has succeeded */
+    bool warns;               /* but only to a synchronize of the stream */
+    bool queries_miss_faults;
+    bool queries_harm_captures;
+    bool refusals_hide_faults;
+    bool stream_calls_block;
+    bool graphs_use_streams;
+    unsigned most_waiters; /* in the runtime; beyond that, one thread polls for the rest */
+} weir__traits_t;
+
 typedef struct {
     /* Fixed at open. Each layer above keeps what it has for the device behind a pointer of its own. */
     weir__driver_t *driver;
     int index;
     weir_backend_device_t description;
+    weir__traits_t traits;
     uint64_t handle;
     weir__stream_t *first_stream; /* the default stream, followed by the secondary */
     struct weir__streams *streams;

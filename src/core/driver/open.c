@@ -1,12 +1,13 @@
 /* The start and end of a driver: the services that it gives the backend, and its devices. */
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 
 #include "base/library.h"
 #include "base/options.h"
 #include "core/driver/selection.h"
 
-enum { MOST_DEVICES = 4096 };
+enum { MOST_DEVICES = 4096, MOST_WAITERS = 64, MOST_SPINNING_WAITERS = 8 };
 
 WEIR_BACKEND_PRINTF(3) static weir_status_t host_fail(weir_status_t status, int vendor_code, const char *format, ...) {
     va_list arguments;
@@ -63,6 +64,28 @@ static weir_status_t describe_device(const weir__driver_t *driver, int index, we
     return status;
 }
 
+/* Without queries, a limit on waiters would starve streams that have finished. */
+static weir__traits_t derive_traits(const weir__device_t *device) {
+#define HAS(quirk) weir__has_quirk(device, WEIR_BACKEND_QUIRK_##quirk)
+    bool has_queries = weir__has_queries(device->driver);
+    bool may_mark_for_waits = !HAS(EVENTS_SPREAD_FAULTS) && !HAS(EVENTS_MISS_WARNINGS);
+    unsigned most_waiters = HAS(WAITS_SPIN) ? MOST_SPINNING_WAITERS : MOST_WAITERS;
+    return (weir__traits_t){
+        .may_mark = !HAS(EVENTS_SPREAD_FAULTS),
+        .may_mark_for_waits = may_mark_for_waits,
+        .may_mark_at_once = HAS(QUEUES_NEVER_FILL),
+        .stream_needs_waiter = !has_queries || !may_mark_for_waits,
+        .warns = HAS(EVENTS_MISS_WARNINGS),
+        .queries_miss_faults = HAS(QUERIES_MISS_FAULTS),
+        .queries_harm_captures = device->driver->backend.stream_capture != NULL && !HAS(CAPTURES_SURVIVE_QUERIES),
+        .refusals_hide_faults = HAS(REFUSALS_HIDE_FAULTS),
+        .stream_calls_block = HAS(STREAM_CALLS_BLOCK),
+        .graphs_use_streams = HAS(GRAPHS_USE_STREAMS),
+        .most_waiters = has_queries ? most_waiters : UINT_MAX,
+    };
+#undef HAS
+}
+
 static weir_status_t add_devices(weir__driver_t *driver, int64_t count) {
     if (count > MOST_DEVICES) return WEIR__FAIL(WEIR_ERROR_BACKEND, "the backend claims %" PRId64 " devices", count);
     driver->devices = calloc((size_t)count, sizeof *driver->devices);
@@ -73,6 +96,7 @@ static weir_status_t add_devices(weir__driver_t *driver, int64_t count) {
         device->index = driver->device_count++;
         status = weir__condlock_init(&device->lock);
         if (status == WEIR_OK) status = describe_device(driver, device->index, &device->description);
+        device->traits = derive_traits(device);
         if (status != WEIR_OK) weir__error_prefix("%s, device %d", driver->backend.name, device->index);
     }
     return status;

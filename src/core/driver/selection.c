@@ -73,12 +73,23 @@ static weir_status_t read_table(weir__driver_t *driver, weir_backend_entry_fn en
 
 static weir_status_t load_table(weir__driver_t *driver, const candidate_t *candidate, weir_backend_t *out) {
     if (candidate->builtin != NULL) return read_table(driver, candidate->builtin->entry, out);
-    static const weir_backend_symbol_t symbols[] = {{"weir_backend_entry", 0, 0}, {NULL, 0, 0}};
-    weir_backend_entry_fn entry = NULL;
+    static const weir_backend_symbol_t symbols[] = {
+        {"weir_backend_entry_2", 0, WEIR_BACKEND_SYMBOL_OPTIONAL},
+        {"weir_backend_entry", sizeof(weir_backend_entry_fn), WEIR_BACKEND_SYMBOL_OPTIONAL},
+        {NULL, 0, 0}};
+    weir_backend_entry_fn entries[2] = {NULL};
     char path[PATH_MAX];
     weir_status_t status = weir__path_expand(path, candidate->name);
-    if (status == WEIR_OK) status = weir__library_load((const char *const[]){path, NULL}, symbols, &entry, NULL);
-    if (status == WEIR_OK) status = read_table(driver, entry, out);
+    if (status == WEIR_OK)
+        status = weir__library_load((const char *const[]){path, NULL}, symbols, (void *)entries, NULL);
+    if (status == WEIR_OK && entries[0] == NULL) {
+        return WEIR__FAIL(
+            WEIR_ERROR_BACKEND,
+            entries[1] != NULL
+                ? "the plug-in was built for Weir 0.2 or earlier; rebuild it with this release's backend.h"
+                : "it lacks the symbol weir_backend_entry, so it is no plug-in of Weir's");
+    }
+    if (status == WEIR_OK) status = read_table(driver, entries[0], out);
     return status == WEIR_OK ? check_required_slots(out) : status;
 }
 

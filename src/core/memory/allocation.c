@@ -6,20 +6,6 @@
 #include "core/memory/host_writes.h"
 #include "core/memory/private.h"
 
-enum { REMEMBERED_BLOCKS = 4 };
-
-static _Atomic uint64_t removals; /* of any block from any set; raised after it, and releases nothing */
-
-/* Copies of the blocks that this thread's last copies used, which spare it the sets' lock until a block is removed. */
-static _Thread_local struct remembered {
-    uint64_t removals;
-    unsigned next;
-    struct {
-        const weir__device_t *asker;
-        weir__allocation_t block;
-    } entries[REMEMBERED_BLOCKS];
-} remembered;
-
 weir_status_t weir__memory_create(weir__device_t *device) {
     if ((device->memory = calloc(1, sizeof *device->memory)) == NULL) return WEIR__NO_MEMORY("the devices");
     weir__list_init(&device->memory->due);
@@ -63,31 +49,6 @@ static bool find_shared(weir__device_t *likeliest, const void *address, weir__al
     return false;
 }
 
-WEIR__OUTLINED static const weir__allocation_t *find_and_remember(weir__device_t *device, bool local,
-                                                                  const void *address, struct remembered *known) {
-    weir__allocation_t found;
-    if (!(local ? find_on(device, true, address, &found) : find_shared(device, address, &found))) return NULL;
-    unsigned place = known->next++ % REMEMBERED_BLOCKS;
-    known->entries[place].asker = device;
-    known->entries[place].block = found;
-    return &known->entries[place].block;
-}
-
-/* The copy is good until the thread's next call. */
-static const weir__allocation_t *find_for_copy(weir__device_t *device, bool local, const void *address) {
-    struct remembered *known = &remembered;
-    WEIR__COMPUTE_ONCE(known);
-    uint64_t now = atomic_load(&removals);
-    if (known->removals != now) *known = (struct remembered){.removals = now};
-    for (int i = 0; i < REMEMBERED_BLOCKS; i++) {
-        const weir__allocation_t *block = &known->entries[i].block;
-        if ((uintptr_t)address - (uintptr_t)block->range.start < block->range.size &&
-            known->entries[i].asker == device && is_local(block->device, block->kind) == local)
-            return block;
-    }
-    return find_and_remember(device, local, address, known);
-}
-
 /* Memory from elsewhere is the device's if the host has nothing mapped there. */
 bool weir__address_is_device_local(weir__device_t *device, const void *address) {
     if (!is_local(device, WEIR_MEMORY_DEVICE)) return false;
@@ -97,8 +58,10 @@ bool weir__address_is_device_local(weir__device_t *device, const void *address) 
 }
 
 weir__allocation_t weir__allocation_at(weir__device_t *device, const void *address, bool on_host) {
-    const weir__allocation_t *found = find_for_copy(device, !on_host && is_local(device, WEIR_MEMORY_DEVICE), address);
-    return found != NULL ? *found : (weir__allocation_t){0};
+    weir__allocation_t found = {0};
+    (void)(!on_host && is_local(device, WEIR_MEMORY_DEVICE) ? find_on(device, true, address, &found)
+                                                            : find_shared(device, address, &found));
+    return found;
 }
 
 bool weir__allocation_is_in(weir__device_t *device, weir__range_t range) {
@@ -190,7 +153,6 @@ bool weir__allocation_set_member(weir__allocation_t *allocation, bool member) {
     uv_rwlock_wrlock(&memory->sets_lock);
     bool done = !member || weir__ranges_add(set, &allocation->range);
     if (!member) weir__ranges_remove(set, &allocation->range);
-    if (!member) atomic_fetch_add(&removals, 1);
     if (done) atomic_fetch_add(&memory->allocations, member ? 1 : -1);
     uv_rwlock_wrunlock(&memory->sets_lock);
     return done;

@@ -3,7 +3,7 @@
 #include "core/memory/host_writes.h"
 #include "core/memory/private.h"
 #include "core/stream/work.h"
-#include "core/wait/capture.h"
+#include "core/wait/poll.h"
 
 typedef struct {
     const weir_backend_copy_t *copy;

@@ -142,7 +142,8 @@ static void poll_stream(weir__stream_t *stream, bool thorough) {
         weir__sync_point_t point = {weir__timeline_retain(stream->timeline),
                                     weir__timepoint_first_locked(stream->timeline, WEIR__ON_RELEASE), NULL};
         weir__stream_unlock(stream);
-        status = point.value == 0 ? WEIR_NOT_READY : weir__poll_as_bystander(point, thorough);
+        status = point.value == 0 ? WEIR_NOT_READY
+                                  : weir__poll(point, WEIR__BYSTANDER | (thorough ? WEIR__THOROUGH : WEIR__CONFIRM));
         weir__timeline_release(point.timeline);
     }
 }

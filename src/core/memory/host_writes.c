@@ -109,7 +109,7 @@ void weir__host_writes_add(weir__stream_t *stream, weir__range_t range) {
     struct weir__host_writes *writes = writes_of(stream);
     weir__stream_lock(stream);
     weir__sync_point_t point = {weir__timeline_retain(stream->timeline), stream->timeline->last_work, NULL};
-    bool captured = point.timeline->capture != 0;
+    bool captured = weir__capture_seen_locked(point.timeline) != 0;
     weir__stream_unlock(stream);
     weir__mutex_lock(&writes->lock);
     bool added = captured || add_locked(writes, range, point);
@@ -122,7 +122,8 @@ void weir__host_writes_add(weir__stream_t *stream, weir__range_t range) {
 static bool may_follow(weir__stream_t *stream, weir__timeline_t *writer) {
     weir__stream_lock(stream);
     weir__timeline_t *timeline = stream->timeline;
-    bool may = timeline == writer || timeline->external || weir__timeline_first_wait_locked(timeline) != NULL;
+    bool may =
+        timeline == writer || weir__is_external_locked(timeline) || weir__timeline_first_wait_locked(timeline) != NULL;
     weir__stream_unlock(stream);
     return may;
 }
@@ -140,9 +141,9 @@ static bool is_ahead(weir__stream_t *stream, weir__sync_point_t writer, bool ask
     if (!is_pending(writer) || !may_follow(stream, writer.timeline)) return false;
     if (!ask || weir__driver_enter(driver) != WEIR_OK) return true;
     if (writer.timeline->stream == stream && weir__check_not_capturing(stream, "") == WEIR_OK) {
-        weir__refresh(writer.timeline, false);
+        weir__refresh(writer.timeline, 0);
     } else {
-        weir__refresh_as_bystander(writer.timeline);
+        weir__refresh(writer.timeline, WEIR__BYSTANDER | WEIR__CONFIRM);
     }
     (void)weir__driver_leave(driver, WEIR_OK);
     return is_pending(writer);

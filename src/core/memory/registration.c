@@ -46,7 +46,7 @@ static weir_status_t await_copies(weir__stream_t *stream, uint64_t deadline) {
         weir__timeline_unlock(timeline);
         status = weir__wait(last, WEIR__UNTIL_OUTCOME, deadline);
     }
-    if (atomic_load(&timeline->retired)) status = WEIR_OK;
+    if (weir__is_retired(timeline)) status = WEIR_OK;
     weir__timeline_release(timeline);
     return weir__annotate_stream(stream, status);
 }

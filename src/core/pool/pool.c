@@ -27,7 +27,7 @@ weir_status_t weir__pool_replace(weir__timeline_t *timeline, uint64_t deadline) 
 static bool was_refused(weir__stream_t *stream, weir_status_t status) {
     if (status != WEIR_ERROR_EXHAUSTED) return false;
     weir__stream_lock(stream);
-    bool made = stream->timeline->made;
+    bool made = weir__has_native_locked(stream->timeline);
     weir__stream_unlock(stream);
     return !made;
 }
@@ -36,7 +36,8 @@ static weir_status_t examine(weir__pool_slot_t *slot, bool thorough, uint64_t de
     weir__stream_t *stream = slot->stream;
     weir__sync_point_t end = weir__stream_end(stream, false);
     weir_status_t status = WEIR_OK;
-    if (!weir__has_failed(end.timeline)) status = weir__poll_as_bystander(end, thorough);
+    if (!weir__has_failed(end.timeline))
+        status = weir__poll(end, WEIR__BYSTANDER | (thorough ? WEIR__THOROUGH : WEIR__CONFIRM));
 
     weir__stream_lock(stream);
     bool outdated = weir__stream_settings_locked(stream)->options != weir__device_options(stream->device);

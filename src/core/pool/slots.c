@@ -64,10 +64,10 @@ static void set_state(weir__pool_slot_t *slot, state_t state) {
 
 /* A stream that its last holder rebuilt with other options is not fit for the next. */
 static state_t deserved_state(const weir__stream_t *stream) {
-    if (stream->timeline->closed || !weir__timeline_is_idle_locked(stream->timeline)) return DRAINING;
+    if (weir__is_closed_locked(stream->timeline) || !weir__timeline_is_idle_locked(stream->timeline)) return DRAINING;
     if (weir__may_be_capturing_locked(stream->timeline)) return DRAINING;
     if (weir__stream_settings_locked(stream)->options != weir__device_options(stream->device)) return DRAINING;
-    return stream->timeline->made ? IDLE : EMPTY;
+    return weir__has_native_locked(stream->timeline) ? IDLE : EMPTY;
 }
 
 static void hold(weir__pool_slot_t *slot, const char *name) {
@@ -109,7 +109,7 @@ weir__pool_slot_t *weir__pool_take_draining_locked(weir__device_t *device, const
             weir__stream_t *stream = SLOT_AT(link)->stream;
             weir__stream_lock(stream);
             bool fits = (any_priority || weir__stream_settings_locked(stream)->priority == options->priority) &&
-                        stream->timeline->capture == 0;
+                        weir__capture_seen_locked(stream->timeline) == 0;
             if (fits) hold(SLOT_AT(link), options->name);
             weir__stream_unlock(stream);
             if (fits) return SLOT_AT(link);
@@ -269,7 +269,7 @@ static weir__pool_slot_t *recycle_import(struct weir__pool *pool) {
 
     weir__timeline_t *timeline = weir__timeline_of(slot->stream);
     if (weir__timeline_drain(timeline, 0) == WEIR_OK) (void)weir__timeline_renew(timeline, &(weir__replacement_t){0});
-    bool ended = atomic_load(&timeline->retired);
+    bool ended = weir__is_retired(timeline);
     weir__timeline_release(timeline);
     if (!ended) weir__pool_release(slot);
     return ended ? slot : NULL;

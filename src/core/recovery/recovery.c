@@ -38,7 +38,7 @@ static bool can_abort_whole(const weir__device_t *device, uint64_t flags) {
 
 weir_status_t weir__device_stop(weir__device_t *device, uint64_t flags, uint64_t deadline) {
     static const weir__saved_error_t fault = {.status = WEIR_ERROR_ABORTED, .text = "the device was stopped"};
-    weir__refresh_device(device, false); /* a fault that has happened comes first */
+    weir__device_refresh(device, WEIR__CONFIRM); /* a fault that has happened comes first */
     weir__device_fail(device, &fault);
     weir__report_device_fault(device, &fault, (flags & WEIR_RECOVER_WHOLE_DEVICE) != 0, NULL);
     weir_status_t status = can_abort_whole(device, flags) ? weir__device_abort(device) : WEIR_ERROR_UNSUPPORTED;
@@ -93,7 +93,7 @@ static weir_status_t check_import(weir__timeline_t *timeline, const plan_t *plan
         status = weir__timeline_abort(timeline, how.deadline);
     if (status == WEIR_OK) status = weir__timeline_await_stop(timeline, how.deadline, false);
     if (status != WEIR_OK) return status;
-    if (!weir__has_failed(timeline)) return atomic_load(&timeline->executed) >= end.value ? WEIR_OK : WEIR_NOT_READY;
+    if (!weir__has_failed(timeline)) return weir__is_executed(end) ? WEIR_OK : WEIR_NOT_READY;
     status = weir__timeline_replace(timeline, &how);
     return status == WEIR_OK ? check_cleared(timeline->stream, plan) : status;
 }

@@ -54,8 +54,7 @@ static weir_status_t await_call(weir__device_t *device, call_t *call, uint64_t d
 
 weir_status_t weir__run_stage(weir__stage_fn stage, weir__timeline_t *timeline, const weir__replacement_t *how) {
     weir__device_t *device = timeline->stream->device;
-    if (!weir__has_quirk(device, WEIR_BACKEND_QUIRK_STREAM_CALLS_BLOCK) || how->deadline >= WEIR_FOREVER - CALL_TIME)
-        return stage(timeline, how);
+    if (!device->traits.stream_calls_block || how->deadline >= WEIR_FOREVER - CALL_TIME) return stage(timeline, how);
     weir__lock(&device->lock);
     while (device->overdue_calls > 0 && weir__condlock_wait_until(&device->lock, how->deadline)) {
     }
@@ -80,13 +79,6 @@ uint64_t weir__drain_deadline(const weir__driver_t *driver, uint64_t timeout) {
     return weir__deadline(weir__max(timeout, weir__has_queries(driver) ? 0 : WEIR__LONGEST_LAG));
 }
 
-static weir__sync_point_t end_of_healthy_work(weir__timeline_t *timeline) {
-    if (weir__has_failed(timeline)) return weir__timeline_healthy_end_locked(timeline);
-    bool out_of_reach = weir__is_imported(timeline->stream) && !weir__timeline_is_reachable_locked(timeline);
-    return (weir__sync_point_t){
-        timeline, out_of_reach ? weir__min(timeline->last_marker, timeline->last_work) : timeline->last_work, NULL};
-}
-
 static bool has_healthy_calls(weir__timeline_t *timeline) {
     return weir__has_failed(timeline) && !weir__is_imported(timeline->stream) &&
            weir__timeline_has_pending_call_locked(timeline, UINT64_MAX);
@@ -98,7 +90,7 @@ static weir_status_t await_healthy_calls(weir__timeline_t *timeline, uint64_t de
     weir_status_t status = WEIR_OK;
     weir__timeline_lock(timeline);
     while (status == WEIR_OK && has_healthy_calls(timeline)) {
-        weir__sync_point_t end = {timeline, atomic_load(&timeline->failed_from) - 1, NULL};
+        weir__sync_point_t end = weir__last_healthy(timeline);
         status = atomic_load(&timeline->driver->phase) != WEIR__CLOSED ? weir__waiter_request_locked(end, WEIR__TO_LOOK)
                                                                        : weir__fail_closed();
         if (status == WEIR_OK && !weir__condlock_wait_until(&timeline->stream->lock, deadline))
@@ -110,12 +102,12 @@ static weir_status_t await_healthy_calls(weir__timeline_t *timeline, uint64_t de
 
 weir_status_t weir__timeline_drain(weir__timeline_t *timeline, uint64_t deadline) {
     weir__timeline_lock(timeline);
-    while (timeline->submitters > 0 && !weir__has_failed(timeline) &&
+    while (weir__has_submitters_locked(timeline) && !weir__has_failed(timeline) &&
            weir__condlock_wait_until(&timeline->stream->lock, deadline)) {
     }
-    bool submitting = !weir__has_failed(timeline) && timeline->submitters > 0;
+    bool submitting = !weir__has_failed(timeline) && weir__has_submitters_locked(timeline);
     weir__timeline_assume_work_locked(timeline);
-    weir__sync_point_t end = end_of_healthy_work(timeline);
+    weir__sync_point_t end = weir__timeline_healthy_end_locked(timeline);
     weir__timeline_unlock(timeline);
     if (submitting) return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "another thread is still submitting work");
 
@@ -126,7 +118,7 @@ weir_status_t weir__timeline_drain(weir__timeline_t *timeline, uint64_t deadline
         if (!weir__is_fault(status)) return status;
         failed = end.value;
         weir__timeline_lock(timeline);
-        end = end_of_healthy_work(timeline);
+        end = weir__timeline_healthy_end_locked(timeline);
         weir__timeline_unlock(timeline);
     }
     return await_healthy_calls(timeline, deadline);
@@ -135,18 +127,8 @@ weir_status_t weir__timeline_drain(weir__timeline_t *timeline, uint64_t deadline
 /* ---- Stopping ---- */
 
 void weir__timeline_halt(weir__timeline_t *timeline, const char *reason) {
-    weir__refresh(timeline, true); /* a fault that has happened comes first */
+    weir__refresh(timeline, WEIR__CONFIRM); /* a fault that has happened comes first */
     weir__report_fault(timeline, WEIR__FAIL(WEIR_ERROR_ABORTED, "%s", reason), 0);
-}
-
-static uint64_t last_value(weir__timeline_t *timeline) {
-    return weir__max(timeline->last_work, timeline->last_marker);
-}
-
-/* One that an abort would leave running, while the stream seemed to have ended. */
-static bool may_run_a_graph(weir__timeline_t *timeline) {
-    return weir__has_quirk(timeline->stream->device, WEIR_BACKEND_QUIRK_GRAPHS_USE_STREAMS) &&
-           timeline->last_launch > weir__max(atomic_load(&timeline->executed), timeline->stopped);
 }
 
 static weir_status_t abort_natively(weir__timeline_t *timeline, const weir__replacement_t *how) {
@@ -154,7 +136,7 @@ static weir_status_t abort_natively(weir__timeline_t *timeline, const weir__repl
     uint64_t capture = 0;
     weir__timeline_lock(timeline);
     weir_status_t status = weir__capture_ask_locked(timeline, 0, &capture);
-    if (status == WEIR_OK && capture == 0 && !may_run_a_graph(timeline) &&
+    if (status == WEIR_OK && capture == 0 && !weir__may_run_a_graph_locked(timeline) &&
         weir__timeline_is_reachable_locked(timeline)) {
         weir__timeline_enter_locked(timeline, false);
         weir__timeline_unlock(timeline);
@@ -171,66 +153,67 @@ weir_status_t weir__timeline_abort(weir__timeline_t *timeline, uint64_t deadline
     if (!weir__has_failed(timeline) || !weir__can(timeline->stream->device, WEIR_CAP_ABORT)) return WEIR_OK;
     weir__check_drained(timeline);
     /* Whatever the driver drops must have failed first, or a later yes from it would pass for success. */
-    weir__timeline_fail_from(timeline, atomic_load(&timeline->executed) + 1);
+    weir__timeline_fail_pending(timeline);
     weir__timeline_lock(timeline);
     weir__timeline_note_abort_locked(timeline);
-    bool busy = timeline->stopped < last_value(timeline) || timeline->submitters > 0 || timeline->external;
-    busy = busy && weir__timeline_is_reachable_locked(timeline) &&
-           (!weir__is_imported(timeline->stream) || atomic_load(&timeline->driver->phase) == WEIR__OPEN);
+    bool busy = weir__has_work_to_abort_locked(timeline);
     weir__timeline_unlock(timeline);
     return busy ? weir__run_stage(abort_natively, timeline, &(weir__replacement_t){.deadline = deadline}) : WEIR_OK;
 }
 
-static bool is_closed(weir__timeline_t *timeline) {
-    return atomic_load(&timeline->driver->phase) == WEIR__CLOSED;
-}
+/* A deadline, and whether the caller is a close, which would otherwise end the wait. */
+typedef struct {
+    uint64_t deadline;
+    bool outlasts_close;
+} limit_t;
 
-static bool has_stopped(weir__timeline_t *timeline) {
-    return atomic_load(&timeline->retired) || (timeline->submitters == 0 && timeline->reserved == 0 &&
-                                               (!timeline->made || timeline->stopped >= last_value(timeline)));
-}
-
-static bool may_abort(weir__timeline_t *timeline) {
-    return weir__has_failed(timeline) && !weir__is_imported(timeline->stream) &&
-           weir__can(timeline->stream->device, WEIR_CAP_ABORT);
-}
-
-/* A submitter that was under way at the abort may have added work since. */
-static bool has_latecomers(weir__timeline_t *timeline) {
-    return may_abort(timeline) && !timeline->aborted;
-}
-
-/* One that stays may have filled the queue again, and be waiting for room. */
-static weir_status_t await_submitters_locked(weir__timeline_t *timeline, uint64_t deadline) {
-    uint64_t next_abort = may_abort(timeline) ? weir__deadline(ABORT_INTERVAL) : WEIR_FOREVER;
-    if (!weir__condlock_wait_until(&timeline->stream->lock, weir__min(deadline, next_abort))) return WEIR_ERROR_TIMEOUT;
-    if (weir__remaining(next_abort) > 0) return WEIR_OK;
+/* These let go of the lock meanwhile. */
+static weir_status_t abort_locked(weir__timeline_t *timeline, limit_t limit) {
     weir__timeline_unlock(timeline);
-    weir_status_t status = weir__timeline_abort(timeline, deadline);
+    weir_status_t status = weir__timeline_abort(timeline, limit.deadline);
     weir__timeline_lock(timeline);
     return status;
 }
 
+/* One that stays may have filled the queue again, and be waiting for room. */
+static weir_status_t await_submitters_locked(weir__timeline_t *timeline, limit_t limit) {
+    uint64_t next_abort = weir__may_abort(timeline) ? weir__deadline(ABORT_INTERVAL) : WEIR_FOREVER;
+    if (!weir__condlock_wait_until(&timeline->stream->lock, weir__min(limit.deadline, next_abort)) &&
+        weir__remaining(limit.deadline) == 0)
+        return WEIR_ERROR_TIMEOUT;
+    return weir__remaining(next_abort) > 0 ? WEIR_OK : abort_locked(timeline, limit);
+}
+
+static weir_status_t await_driver_locked(weir__timeline_t *timeline, limit_t limit) {
+    weir__target_t target = {weir__timeline_stop_point_locked(timeline), WEIR__UNTIL_STOPPED,
+                             .outlasts_close = limit.outlasts_close};
+    weir__timeline_unlock(timeline);
+    weir_status_t status = weir__wait_all(&target, 1, limit.deadline, &(weir__timeline_t *){NULL});
+    weir__timeline_lock(timeline);
+    return status;
+}
+
+static weir_status_t step_locked(weir__timeline_t *timeline, weir__stopping_t state, limit_t limit) {
+    if (!limit.outlasts_close && atomic_load(&timeline->driver->phase) == WEIR__CLOSED) return weir__fail_closed();
+    switch (state) {
+    case WEIR__ABORT_DUE:
+        return abort_locked(timeline, limit);
+    case WEIR__SUBMITTING:
+        return await_submitters_locked(timeline, limit);
+    case WEIR__UNSEEN:
+        return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "no event follows the imported stream's work");
+    default:
+        return await_driver_locked(timeline, limit);
+    }
+}
+
 weir_status_t weir__timeline_await_stop(weir__timeline_t *timeline, uint64_t deadline, bool closing) {
-    weir__target_t target = {.until = WEIR__UNTIL_STOPPED, .outlasts_close = closing};
     weir_status_t status = WEIR_OK;
     weir__timeline_lock(timeline);
-    while (status == WEIR_OK && !has_stopped(timeline)) {
-        bool late = has_latecomers(timeline);
-        if (!target.outlasts_close && is_closed(timeline)) {
-            status = weir__fail_closed();
-        } else if (!late && (timeline->submitters > 0 || timeline->reserved != 0)) {
-            status = await_submitters_locked(timeline, deadline);
-        } else if (!late && weir__is_imported(timeline->stream) && !timeline->closed &&
-                   !weir__find_stop_witness_locked(timeline, &(const weir__operation_t *){NULL})) {
-            status = WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "no event follows the imported stream's work");
-        } else {
-            target.point = (weir__sync_point_t){timeline, last_value(timeline), NULL};
-            weir__timeline_unlock(timeline);
-            status = late ? weir__timeline_abort(timeline, deadline)
-                          : weir__wait_all(&target, 1, deadline, &(weir__timeline_t *){NULL});
-            weir__timeline_lock(timeline);
-        }
+    while (status == WEIR_OK) {
+        weir__stopping_t state = weir__timeline_stopping_locked(timeline);
+        if (state == WEIR__AT_REST) break;
+        status = step_locked(timeline, state, (limit_t){deadline, closing});
     }
     weir__timeline_unlock(timeline);
     return status != WEIR_ERROR_TIMEOUT
@@ -240,9 +223,10 @@ weir_status_t weir__timeline_await_stop(weir__timeline_t *timeline, uint64_t dea
 
 bool weir__timeline_next_stage(weir__timeline_t *timeline, weir__sync_point_t *out) {
     weir__timeline_lock(timeline);
-    *out = end_of_healthy_work(timeline);
-    bool drained = weir__outcome(*out) != WEIR_NOT_READY && !has_healthy_calls(timeline) && !has_latecomers(timeline);
-    if (drained) *out = (weir__sync_point_t){timeline, last_value(timeline), NULL};
+    *out = weir__timeline_healthy_end_locked(timeline);
+    bool drained = weir__outcome(*out) != WEIR_NOT_READY && !has_healthy_calls(timeline) &&
+                   weir__timeline_stopping_locked(timeline) != WEIR__ABORT_DUE;
+    if (drained) *out = weir__timeline_stop_point_locked(timeline);
     weir__timeline_unlock(timeline);
     return drained;
 }
@@ -251,24 +235,26 @@ bool weir__timeline_next_stage(weir__timeline_t *timeline, weir__sync_point_t *o
 
 /* Those who use a stream that has stopped are about to leave, so they get a moment even after the deadline. */
 static bool await_users_locked(weir__timeline_t *timeline, uint64_t deadline) {
-    while (timeline->users > 0 && weir__condlock_wait_until(&timeline->stream->lock, deadline)) {
+    while (!weir__timeline_is_unused_locked(timeline) && weir__condlock_wait_until(&timeline->stream->lock, deadline)) {
     }
-    for (uint64_t start = uv_hrtime(), spent = 0; timeline->users > 0 && spent < WEIR__LONGEST_LAG;
+    for (uint64_t start = uv_hrtime(), spent = 0; !weir__timeline_is_unused_locked(timeline);
          spent = uv_hrtime() - start) {
+        if (spent >= WEIR__LONGEST_LAG) return false;
         weir__timeline_unlock(timeline);
         weir__relax(spent);
         weir__timeline_lock(timeline);
     }
-    return timeline->users == 0;
+    return true;
 }
 
 /* Shuts out every other use of the native stream first. */
 static weir_status_t close_and_replace(weir__timeline_t *timeline, const weir__replacement_t *how) {
     weir__timeline_lock(timeline);
-    while (timeline->closed && !atomic_load(&timeline->retired) &&
+    while (weir__is_closed_locked(timeline) && !weir__is_retired(timeline) &&
            weir__condlock_wait_until(&timeline->stream->lock, how->deadline)) {
     }
-    bool ready = !timeline->closed && has_stopped(timeline) && !(how->only_if_free && timeline->stream->held);
+    bool ready = !weir__is_closed_locked(timeline) && weir__timeline_stopping_locked(timeline) == WEIR__AT_REST &&
+                 !(how->only_if_free && timeline->stream->held);
     if (ready) {
         weir__timeline_set_closed_locked(timeline, true);
         ready = await_users_locked(timeline, how->deadline);
@@ -282,15 +268,11 @@ static weir_status_t close_and_replace(weir__timeline_t *timeline, const weir__r
 
 weir_status_t weir__timeline_replace(weir__timeline_t *timeline, const weir__replacement_t *how) {
     /* What the device has passed may still depend on recordings that nobody has asked about. */
-    uint64_t passed = weir__min(atomic_load(&timeline->executed), atomic_load(&timeline->failed_from) - 1);
-    weir__target_t target = {{timeline, passed, NULL}, WEIR__UNTIL_OUTCOME, .outlasts_close = how->last};
+    weir__target_t target = {weir__last_executed(timeline), WEIR__UNTIL_OUTCOME, .outlasts_close = how->last};
     weir_status_t status =
         weir__wait_all(&target, 1, weir__has_failed(timeline) ? 0 : how->deadline, &(weir__timeline_t *){NULL});
     if (status != WEIR_OK && !weir__has_failed(timeline)) return status;
-    weir__timeline_lock(timeline);
-    bool has_streams = !weir__is_imported(timeline->stream) || timeline->has_calls; /* of the backend's, to destroy */
-    weir__timeline_unlock(timeline);
-    if (!has_streams) return close_and_replace(timeline, how);
+    if (!weir__has_streams_to_destroy(timeline)) return close_and_replace(timeline, how);
     status = weir__is_imported(timeline->stream)
                  ? WEIR_OK
                  : weir__check_not_capturing(timeline->stream, "it cannot be destroyed");

@@ -1,7 +1,6 @@
 /* Every thread that adds something to a stream is admitted here, and recovery and close shut it out. */
 #include "base/thread.h"
 #include "core/stream/private.h"
-#include "core/timeline/fast_path.h"
 #include "core/wait/waiter.h"
 
 /* Pieces of work that may follow each other without a marker, on a device that is watched. */
@@ -9,11 +8,12 @@ enum { WATCHED_RUN = 16 };
 
 static bool must_wait(const weir__stream_t *stream, unsigned flags) {
     weir__timeline_t *timeline = stream->timeline;
-    if (timeline->closed || OWN(stream)->making || (weir__is_imported(stream) && !stream->held)) return true;
+    if (weir__is_closed_locked(timeline) || OWN(stream)->making || (weir__is_imported(stream) && !stream->held))
+        return true;
     if ((flags & WEIR__FOR_A_WAIT) != 0 && !weir__timeline_is_reachable_locked(timeline)) return true;
-    if ((flags & WEIR__ORDERED) != 0 && timeline->reserved != 0) return true;
+    if ((flags & WEIR__ORDERED) != 0 && weir__is_reserved_locked(timeline)) return true;
     if ((flags & WEIR__INLINE) != 0 && OWN(stream)->running_inline) return true;
-    if ((flags & WEIR__MAY_CAPTURE) != 0 && timeline->queriers > 0) return true;
+    if ((flags & WEIR__MAY_CAPTURE) != 0 && weir__capture_is_held_off_locked(timeline)) return true;
     /* Recovery waits for submit functions, so it must not hold back the calls that they make. */
     if ((flags & (WEIR__EARLY | WEIR__FOR_A_WAIT)) != 0 || weir__thread()->submit_depth > 0) return false;
     return OWN(stream)->recoveries > 0 ||
@@ -29,7 +29,9 @@ static weir_status_t await_admission_locked(weir__stream_t *stream, unsigned fla
         if (status == WEIR_OK) status = weir__timeline_health(stream->timeline);
         if (status != WEIR_OK) return status;
         if (!must_wait(stream, flags)) {
-            if (stream->timeline->made || (status = weir__stream_make_native_locked(stream)) != WEIR_OK) return status;
+            if (weir__has_native_locked(stream->timeline) ||
+                (status = weir__stream_make_native_locked(stream)) != WEIR_OK)
+                return status;
         } else if ((flags & WEIR__NO_WAIT) != 0 &&
                    (!OWN(stream)->marking_for_wait || (flags & WEIR__FOR_A_WAIT) != 0)) {
             return WEIR_NOT_READY;
@@ -75,12 +77,10 @@ static bool publish_locked(weir__operation_t *operation, unsigned flags) {
     weir__timeline_t *timeline = operation->timeline;
     bool is_marker = operation->kind == WEIR__MARKER;
     /* Work that ran on the caller's thread is done as soon as it is counted, if all before it is. */
-    bool done = (flags & WEIR__INLINE) != 0 && !timeline->external && timeline->submitters == 1 &&
-                timeline->reserved == 0 &&
-                atomic_load(&timeline->executed) >= weir__max(timeline->last_work, timeline->last_marker);
+    bool done = (flags & WEIR__INLINE) != 0 && weir__timeline_is_caught_up_locked(timeline);
     bool backlog = weir__operation_publish_locked(operation, (flags & WEIR__FOR_A_WAIT) == 0 || !is_marker);
-    if (done) weir__timeline_learn_locked(timeline, timeline->submitted, WEIR__EXECUTED);
-    if (timeline->waiter != NULL) weir__waiter_update_locked(timeline, is_marker);
+    if (done) weir__timeline_learn_locked(timeline, weir__last_work_locked(timeline).value, WEIR__EXECUTED);
+    weir__waiter_update_locked(timeline, is_marker);
 
     const weir__operation_t *last = weir__timeline_last_locked(timeline);
     uint64_t run = last != NULL ? last->work_count : 0;
@@ -88,21 +88,6 @@ static bool publish_locked(weir__operation_t *operation, unsigned flags) {
     if (run >= WATCHED_RUN && atomic_load(&timeline->stream->device->streams->watched))
         weir__timeline_want_locked((weir__sync_point_t){timeline, last->value, NULL});
     return backlog;
-}
-
-static void open_fast_path_locked(weir__timeline_t *timeline) {
-    const weir__stream_t *stream = timeline->stream;
-    const struct weir__streams *streams = stream->device->streams;
-    if (!stream->held || timeline->closed || OWN(stream)->recoveries > 0 || atomic_load(&streams->recoveries) > 0 ||
-        atomic_load(&timeline->driver->phase) != WEIR__OPEN || weir__is_observed_closely(timeline->driver) ||
-        weir__capture_is_open_locked(timeline))
-        return;
-    const weir__operation_t *last = weir__timeline_last_locked(timeline);
-    if (!atomic_load(&streams->watched)) {
-        weir__fast_path_open_locked(timeline, WEIR__MOST_ALLOWED);
-    } else if (last != NULL && last->work_count < WATCHED_RUN) {
-        weir__fast_path_open_locked(timeline, WATCHED_RUN - 1 - (unsigned)last->work_count);
-    }
 }
 
 WEIR__COLD static weir_status_t take_in_failure(weir__timeline_t *timeline, weir_status_t status) {
@@ -164,26 +149,7 @@ weir_status_t weir__admit(weir__stream_t *stream, unsigned flags, weir__enqueue_
     if ((flags & WEIR__INLINE) != 0) OWN(stream)->running_inline = false;
     if ((flags & WEIR__FOR_A_WAIT) != 0) OWN(stream)->marking_for_wait = false;
     weir__timeline_leave_locked(timeline, (flags & WEIR__FOR_A_WAIT) == 0);
-    if (flags == WEIR__SUBMIT_FUNCTION) open_fast_path_locked(timeline);
     weir__stream_unlock(stream);
-    return status;
-}
-
-weir_status_t weir__leave_slowly(weir__stream_t *stream, const char *name, weir_status_t status) {
-    weir__timeline_t *timeline = stream->timeline;
-    status = take_in_failure(timeline, status);
-    weir__error_t error = *weir__error();
-    weir__stream_lock(stream);
-    weir__operation_t *operation = weir__operation_begin_locked(timeline, false);
-    if (operation == NULL) {
-        weir__timeline_count_work_locked(weir__timeline_next_locked(timeline));
-    } else {
-        if (status == WEIR_OK) weir__operation_name(operation, name);
-        (void)publish_locked(operation, WEIR__SHARED);
-    }
-    weir__timeline_leave_locked(timeline, true);
-    weir__stream_unlock(stream);
-    *weir__error() = error;
     return status;
 }
 
@@ -191,12 +157,13 @@ weir_status_t weir__leave_slowly(weir__stream_t *stream, const char *name, weir_
 static bool expose(weir__stream_t *stream, bool admitted, void **out) {
     weir__stream_lock(stream);
     /* A query that is under way has relied on nobody having the native handle. */
-    while (!stream->timeline->external && stream->timeline->queriers > 0 && weir__thread()->callback_depth == 0)
+    while (!weir__is_external_locked(stream->timeline) && weir__capture_is_held_off_locked(stream->timeline) &&
+           weir__thread()->callback_depth == 0)
         weir__condlock_wait(&stream->lock, WEIR_FOREVER);
     weir__timeline_t *timeline = stream->timeline;
-    bool recovering =
-        timeline->closed || OWN(stream)->recoveries > 0 || atomic_load(&stream->device->streams->recoveries) > 0;
-    bool ready = admitted || weir__is_imported(stream) || (timeline->made && !recovering);
+    bool recovering = weir__is_closed_locked(timeline) || OWN(stream)->recoveries > 0 ||
+                      atomic_load(&stream->device->streams->recoveries) > 0;
+    bool ready = admitted || weir__is_imported(stream) || (weir__has_native_locked(timeline) && !recovering);
     if (ready) {
         weir__timeline_expose_locked(timeline);
         *out = timeline->native.backend.native;

@@ -92,7 +92,7 @@ bool weir__graphs_remain(weir__device_t *device) {
 }
 
 void weir__graphs_blame(weir__device_t *device, weir_status_t status) {
-    if (status != WEIR_ERROR_EXHAUSTED || !weir__has_quirk(device, WEIR_BACKEND_QUIRK_GRAPHS_USE_STREAMS)) return;
+    if (status != WEIR_ERROR_EXHAUSTED || !device->traits.graphs_use_streams) return;
     char text[WEIR__MESSAGE_SIZE] = "";
     size_t count = 0;
     weir__lock(&device->lock);
@@ -184,7 +184,7 @@ static void note_end(weir__graph_t *graph, void *native) {
     atomic_fetch_sub(&weir__open_captures, 1);
     WEIR__EACH_STREAM (stream, graph->device) {
         weir__stream_lock(stream);
-        if (stream->timeline->capture == capture) weir__capture_learn_locked(stream->timeline, 0, 0);
+        if (weir__capture_seen_locked(stream->timeline) == capture) weir__capture_learn_locked(stream->timeline, 0, 0);
         weir__stream_unlock(stream);
     }
 }
@@ -254,7 +254,7 @@ void weir__capture_discard(weir__stream_t *stream) {
 
 void weir__capture_discard_if_released(weir__stream_t *stream) {
     weir__stream_lock(stream);
-    bool released = !stream->held && stream->timeline->capture != 0;
+    bool released = !stream->held && weir__capture_seen_locked(stream->timeline) != 0;
     weir__stream_unlock(stream);
     if (released) weir__capture_discard(stream);
 }
@@ -310,8 +310,7 @@ static weir_status_t enqueue_launch(weir__operation_t *operation, void *arg) {
 static weir_status_t launch_on(weir__stream_t *stream, const void *launch) {
     weir_status_t status = weir__enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE, enqueue_launch, (void *)launch);
     /* There the stream can be aborted only once its launches are known to have ended. */
-    if (status == WEIR_OK && weir__has_quirk(stream->device, WEIR_BACKEND_QUIRK_GRAPHS_USE_STREAMS))
-        weir__mark_end(stream, true);
+    if (status == WEIR_OK && stream->device->traits.graphs_use_streams) weir__mark_end(stream, true);
     return status == WEIR_NOT_READY ? refuse_outdated() : status;
 }
 

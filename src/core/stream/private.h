@@ -5,7 +5,7 @@
 #include "core/stream/graph.h"
 #include "core/stream/stream.h"
 #include "core/stream/submit.h"
-#include "core/wait/capture.h"
+#include "core/wait/poll.h"
 
 /* Guarded by the stream's lock. */
 typedef struct {
@@ -40,9 +40,6 @@ weir_status_t weir__stream_make_native_locked(weir__stream_t *stream);
 
 /* weir__enqueue without its hidden markers. `*out_backlog` says that somebody should look for progress. */
 weir_status_t weir__admit(weir__stream_t *stream, unsigned flags, weir__enqueue_fn fn, void *arg, bool *out_backlog);
-
-/* Ends a submit that came in by the fast path and cannot leave by it. `status` is the submit function's. */
-WEIR__COLD weir_status_t weir__leave_slowly(weir__stream_t *stream, const char *name, weir_status_t status);
 
 /* Where a faulted stream only refuses work, gives its fault in place of that. */
 WEIR__COLD weir_status_t weir__explain_refusal(weir__stream_t *stream, weir_status_t status);

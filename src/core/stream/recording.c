@@ -67,7 +67,9 @@ WEIR__COLD static weir_status_t reclaim_events_and_record(weir__stream_t *stream
     weir__device_t *device = stream->device;
     for (uint64_t start = uv_hrtime(), round = 0;; round++) {
         WEIR__EACH_DEVICE (other, device->driver) {
-            if (round > 0) weir__refresh_device(other, true); /* waits on this device's events may sit on any device */
+            if (round > 0)
+                weir__device_refresh(
+                    other, WEIR__BYSTANDER | WEIR__CONFIRM); /* waits on this device's events may sit on any device */
         }
         WEIR__EACH_STREAM (other, device) {
             if ((record->event = weir__stream_take_event(other, record->timing)) != NULL) break;
@@ -149,7 +151,7 @@ static weir_status_t wait_for(weir__stream_t *stream, weir__recording_t wait) {
     weir_status_t status = weir__enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE, enqueue_wait, &wait);
     if (status != WEIR_ERROR_CAPTURING) return status;
     weir__error_t refusal = *weir__error();
-    if (weir__query(wait.point, WEIR__UNTIL_OUTCOME) == WEIR_OK) return WEIR_OK;
+    if (weir__poll(wait.point, WEIR__THOROUGH) == WEIR_OK) return WEIR_OK;
     *weir__error() = refusal;
     return status;
 }

@@ -1,8 +1,7 @@
 #include "base/options.h"
 #include "base/thread.h"
 #include "core/stream/private.h"
-#include "core/wait/poll.h"
-#include "core/wait/waiter.h"
+#include "core/wait/wait.h"
 
 weir__stream_t *weir__stream_add(weir__device_t *device, weir_stream_kind_t kind, weir_priority_t priority,
                                  const char *name) {
@@ -75,7 +74,6 @@ void weir__stream_set_priority_locked(weir__stream_t *stream, weir_priority_t pr
 }
 
 bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
-    bool unmarked = weir__has_quirk(stream->device, WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS);
     weir__stream_lock(stream);
     weir__timeline_t *timeline = stream->timeline;
     weir__timeline_advance_locked(timeline);
@@ -88,18 +86,15 @@ bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
         .completed = stream->work_completed,
         .kind = stream->kind,
         .priority = OWN(stream)->settings.priority,
-        .health = weir__timeline_health(timeline),
-        .vendor_code = timeline->vendor_code,
         .holder = stream->held ? OWN(stream)->settings.holder : 0,
-        .flags =
-            (stream->held ? WEIR_STREAM_FLAG_HELD : 0) | (timeline->submitters > 0 ? WEIR_STREAM_FLAG_IN_CALL : 0) |
-            (unmarked ? WEIR_STREAM_FLAG_UNMARKED : 0) | (timeline->capture != 0 ? WEIR_STREAM_FLAG_CAPTURING : 0) |
-            (weir__is_awaited_locked(timeline) ? WEIR_STREAM_FLAG_AWAITED : 0),
-        .progress = atomic_load(&timeline->completed),
+        .flags = (stream->held ? WEIR_STREAM_FLAG_HELD : 0) |
+                 (stream->device->traits.may_mark ? 0 : WEIR_STREAM_FLAG_UNMARKED) |
+                 (weir__is_awaited_locked(timeline) ? WEIR_STREAM_FLAG_AWAITED : 0),
     };
     weir__text_copy(out->name, sizeof out->name, stream->name);
     weir__timeline_describe_locked(timeline, out);
-    bool present = out->stream.id != 0 && (stream->held || (timeline->made && !weir__is_imported(stream)));
+    bool present =
+        out->stream.id != 0 && (stream->held || (weir__has_native_locked(timeline) && !weir__is_imported(stream)));
     weir__stream_unlock(stream);
     return present;
 }
@@ -144,6 +139,14 @@ void weir__hold_back_work(weir__device_t *device, weir__stream_t *stream, bool h
 
 void weir__device_watch(weir__device_t *device) {
     atomic_store(&device->streams->watched, true);
+}
+
+void weir__device_refresh(weir__device_t *device, unsigned flags) {
+    WEIR__EACH_STREAM (stream, device) {
+        weir__timeline_t *timeline = weir__timeline_of(stream);
+        weir__refresh(timeline, flags);
+        weir__timeline_release(timeline);
+    }
 }
 
 /* ---- Native streams ---- */
@@ -200,12 +203,13 @@ static weir_status_t remake_native(weir__timeline_t *timeline, weir__timeline_t 
                                    const weir__replacement_t *how, bool *out_destroyed) {
     weir__stream_t *stream = timeline->stream;
     begin_making(stream->device, true);
-    weir_status_t status =
-        timeline->made ? WEIR__CALL(stream->device, NULL, stream_destroy, &timeline->native.backend) : WEIR_OK;
+    weir_status_t status = weir__has_native_locked(timeline)
+                               ? WEIR__CALL(stream->device, NULL, stream_destroy, &timeline->native.backend)
+                               : WEIR_OK;
     *out_destroyed = status == WEIR_OK;
     weir__stream_lock(stream);
     if (status == WEIR_OK && how->options != NULL) OWN(stream)->settings.options = how->options;
-    bool needs_native = timeline->made || (stream->kind == WEIR_STREAM_POOLED && stream->held);
+    bool needs_native = weir__has_native_locked(timeline) || (stream->kind == WEIR_STREAM_POOLED && stream->held);
     weir__stream_unlock(stream);
     if (status == WEIR_OK && successor != NULL && needs_native) status = make_native(successor, NULL);
     end_making(stream->device, true);
@@ -227,7 +231,7 @@ void weir__stream_leave_import(weir__stream_t *stream) {
     if (!weir__is_imported(stream)) return;
     weir__stream_lock(stream);
     weir__timeline_t *timeline = stream->timeline;
-    if (timeline->made && !timeline->closed) {
+    if (weir__has_native_locked(timeline) && !weir__is_closed_locked(timeline)) {
         weir__timeline_enter_locked(timeline, false);
         weir__stream_unlock(stream);
         weir__driver_release_import(stream->device, &timeline->native.backend);
@@ -244,8 +248,8 @@ static weir_status_t remake_import(weir__timeline_t *timeline, weir__timeline_t 
     bool goes_on = successor != NULL && timeline->stream->held;
     weir__timeline_unlock(timeline);
     weir_backend_stream_t fresh;
-    weir_status_t status = weir__driver_exchange_import(timeline->stream->device, timeline->made ? old : NULL,
-                                                        old->native, goes_on ? &fresh : NULL);
+    weir_status_t status = weir__driver_exchange_import(
+        timeline->stream->device, weir__has_native_locked(timeline) ? old : NULL, old->native, goes_on ? &fresh : NULL);
     if (status == WEIR_OK && goes_on) weir__timeline_attach_locked(successor, &fresh);
     *out_closed = status == WEIR_OK;
     return status;

@@ -45,6 +45,9 @@ void weir__hold_back_work(weir__device_t *device, weir__stream_t *stream, bool h
 /* From now on, long runs of work on the device get markers. */
 void weir__device_watch(weir__device_t *device);
 
+/* weir__refresh, for each of its streams. */
+void weir__device_refresh(weir__device_t *device, unsigned flags);
+
 /* Makes a stream that is at rest stand for the user's, and holds it, also on failure. */
 weir_status_t weir__stream_import(weir__stream_t *stream, void *native);
 

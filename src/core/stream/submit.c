@@ -38,7 +38,7 @@ static weir_status_t record_hidden(weir__operation_t *operation, void *arg) {
 
 WEIR__OUTLINED static weir_status_t mark(weir__stream_t *stream, unsigned flags, timed_t *timed) {
     const weir__device_t *device = stream->device;
-    if (weir__has_quirk(device, WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS) ||
+    if (!device->traits.may_mark ||
         atomic_load(&device->hidden_events[timed != NULL]) >= device->description.max_events / HIDDEN_SHARE)
         return WEIR_ERROR_EXHAUSTED;
     flags |= WEIR__ORDERED | (timed != NULL ? WEIR__TIMING_EVENT : WEIR__EVENT);
@@ -73,10 +73,10 @@ void weir__mark_end(weir__stream_t *stream, bool work_only) {
 static bool has_shown_progress(weir__stream_t *stream) {
     weir__stream_lock(stream);
     weir__timeline_t *timeline = stream->timeline;
-    uint64_t before = atomic_load(&timeline->completed);
+    uint64_t before = weir__last_completed(timeline).value;
     weir__timeline_advance_locked(timeline);
     const weir__operation_t *last = weir__timeline_last_locked(timeline);
-    bool shown = atomic_load(&timeline->completed) > before &&
+    bool shown = weir__last_completed(timeline).value > before &&
                  (last == NULL || (last->kind == WEIR__HOST_FUNCTION && weir__calls_show_progress(timeline)));
     weir__stream_unlock(stream);
     return shown;
@@ -84,7 +84,7 @@ static bool has_shown_progress(weir__stream_t *stream) {
 
 static bool has_pending_marker(weir__timeline_t *timeline) {
     weir__timeline_lock(timeline);
-    bool pending = timeline->last_marker > atomic_load(&timeline->completed);
+    bool pending = weir__has_pending_marker_locked(timeline, false);
     weir__timeline_unlock(timeline);
     return pending;
 }
@@ -92,25 +92,25 @@ static bool has_pending_marker(weir__timeline_t *timeline) {
 /* No marker will be added, and a query may never find the stream empty. */
 static void retire_without_marking(weir__timeline_t *timeline) {
     weir__timeline_lock(timeline);
-    weir__sync_point_t end = {timeline, weir__timeline_is_reachable_locked(timeline) ? timeline->last_work : 0, NULL};
+    weir__sync_point_t end = weir__last_work_locked(timeline);
+    if (!weir__timeline_is_reachable_locked(timeline)) end.value = 0;
     weir__timeline_unlock(timeline);
-    if (weir__poll(end, false) == WEIR_NOT_READY) (void)weir__waiter_request(end, WEIR__TO_LOOK, false);
-    weir__refresh_markers(timeline, false);
+    if (weir__poll(end, 0) == WEIR_NOT_READY) (void)weir__waiter_request(end, WEIR__TO_LOOK, false);
+    weir__refresh(timeline, WEIR__MARKERS);
 }
 
 WEIR__OUTLINED void weir__retire_completed(weir__stream_t *stream) {
     const weir__device_t *device = stream->device;
     if (has_shown_progress(stream)) return;
     weir__timeline_t *timeline = weir__timeline_of(stream);
-    bool stream_needs_waiter = !weir__has_queries(device->driver) || !weir__may_record_for_waits(device);
-    if (weir__has_quirk(device, WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS)) {
+    if (!device->traits.may_mark) {
         retire_without_marking(timeline);
-    } else if (stream_needs_waiter && device->driver->backend.event_query != NULL) {
-        weir__refresh_markers(timeline, false);
+    } else if (device->traits.stream_needs_waiter && device->driver->backend.event_query != NULL) {
+        weir__refresh(timeline, WEIR__MARKERS);
         weir__mark_end(stream, false);
-        if (!has_pending_marker(timeline)) weir__refresh(timeline, false);
+        if (!has_pending_marker(timeline)) weir__refresh(timeline, 0);
     } else {
-        weir__refresh(timeline, false);
+        weir__refresh(timeline, 0);
         weir__mark_end(stream, false);
     }
     weir__timeline_release(timeline);
@@ -121,13 +121,11 @@ WEIR__OUTLINED void weir__retire_completed(weir__stream_t *stream) {
 weir__sync_point_t weir__stream_target(weir__stream_t *stream, uint64_t deadline) {
     weir__stream_lock(stream);
     weir__timeline_t *timeline = weir__timeline_retain(stream->timeline);
-    bool unconfirmed = weir__has_quirk(stream->device, WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS) &&
-                       timeline->confirmed < timeline->last_work;
-    weir__sync_point_t end = unconfirmed ? weir__timeline_next_locked(timeline) : weir__timeline_end_locked(timeline);
-    if (deadline != 0 && !weir__needs_confirming(timeline)) weir__timeline_want_locked(end);
+    weir__sync_point_t end = weir__timeline_target_locked(timeline);
+    if (deadline != 0) weir__timeline_want_locked(end);
     weir__stream_unlock(stream);
     /* Where there is no stream query, that lets a short wait do without a waiter. */
-    if (weir__has_quirk(stream->device, WEIR_BACKEND_QUIRK_QUEUES_NEVER_FILL) && deadline != 0 &&
+    if (stream->device->traits.may_mark_at_once && deadline != 0 &&
         atomic_load_explicit(&stream->marker_wanted, memory_order_relaxed))
         (void)weir__mark_for_wait(stream);
     return end;
@@ -137,7 +135,7 @@ weir__sync_point_t weir__stream_snapshot(weir__stream_t *stream) {
     weir__stream_lock(stream);
     weir__sync_point_t point = weir__timeline_end_locked(weir__timeline_retain(stream->timeline));
     weir__timeline_want_locked(point);
-    bool external = point.timeline->external;
+    bool external = weir__is_external_locked(point.timeline);
     /* An imported stream's timeline must not be taken for finished while its owner's work up to here may run. */
     if (external) weir__timeline_count_work_locked(point);
     weir__stream_unlock(stream);
@@ -168,7 +166,7 @@ static weir_status_t drain(weir__stream_t *stream, uint64_t deadline) {
 /* A faulted stream has ended, so its answer comes at once; a healthy one must not keep the caller for long. */
 weir_status_t weir__explain_refusal(weir__stream_t *stream, weir_status_t status) {
     bool vague = status == WEIR_ERROR_UNSUPPORTED || status == WEIR_ERROR_BACKEND;
-    if (!vague || !weir__has_quirk(stream->device, WEIR_BACKEND_QUIRK_REFUSALS_HIDE_FAULTS)) return status;
+    if (!vague || !stream->device->traits.refusals_hide_faults) return status;
     weir__saved_error_t refusal = weir__error_save(status);
     weir_status_t health = drain(stream, weir__deadline(REFUSAL_PATIENCE));
     return weir__is_fault(health) ? health : weir__error_restore(&refusal);
@@ -208,7 +206,7 @@ static weir_status_t announce(weir__stream_t *stream, weir__trace_record_t *reco
     weir_status_t status = record->access_count > 0 ? weir__enqueue_nothing(stream) : WEIR_OK;
     if (status != WEIR_OK) return status;
     weir__stream_lock(stream);
-    record->untimed = stream->timeline->last_timed_marker <= atomic_load(&stream->timeline->completed);
+    record->untimed = !weir__has_pending_marker_locked(stream->timeline, true);
     weir__stream_unlock(stream);
     stream->device->driver->hooks.observe(stream->device->driver, record);
     return WEIR_OK;

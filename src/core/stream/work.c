@@ -2,7 +2,6 @@
 
 #include "base/thread.h"
 #include "core/stream/private.h"
-#include "core/timeline/fast_path.h"
 #include "core/wait/poll.h"
 
 static int call_host_function(void *fn, void *arg) {
@@ -41,7 +40,7 @@ WEIR__HOT static int run_operation(weir_backend_call_t *call) {
     weir__operation_t *operation = (weir__operation_t *)call;
     weir__timeline_t *timeline = operation->host.timeline;
     uint64_t value = operation->host.value;
-    if (!weir__check_ahead_of_call(timeline, value) || value >= atomic_load(&timeline->failed_from) ||
+    if (!weir__check_ahead_of_call(timeline, value) || value > weir__last_healthy(timeline).value ||
         atomic_exchange(&operation->host.claimed, true)) {
         weir__propagation_pass(timeline->driver); /* before the device lets go of the streams that wait for this */
         return 0;
@@ -116,18 +115,4 @@ static weir_status_t submit(weir__stream_t *stream, const void *request) {
 
 weir_status_t weir__submit(weir__stream_t *stream, weir_submit_fn fn, void *arg, const weir_work_t *work) {
     return route(stream, submit, &(request_t){work, .submit_fn = fn, .arg = arg}, "submit");
-}
-
-bool weir__submit_admitted(weir__stream_t *stream, weir_submit_fn fn, void *arg, const char *name,
-                           weir_status_t *out_status) {
-    weir__driver_t *driver = stream->device->driver;
-    uint64_t began = weir__is_observed(driver) ? uv_hrtime() : 0;
-    weir_status_t status = *out_status = weir__driver_submit(stream->device, &stream->timeline->native, fn, arg);
-    bool left = status == WEIR_OK && weir__fast_path_leave(stream->slot, began == 0);
-    if (WEIR__LIKELY(left && began == 0)) return true;
-    if (!left) *out_status = weir__explain_refusal(stream, weir__leave_slowly(stream, name, status));
-    if (*out_status == WEIR_OK && began != 0)
-        WEIR__EMIT(driver, WEIR__TRACE_SUBMITTED, .stream = stream, .name = name != NULL ? name : "submit",
-                   .began = began);
-    return false;
 }

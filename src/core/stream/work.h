@@ -14,10 +14,6 @@ int weir__run_host_function(weir_host_fn fn, void *arg);
 weir_status_t weir__launch(weir__stream_t *stream, weir_host_fn fn, void *arg, const weir_work_t *work);
 weir_status_t weir__submit(weir__stream_t *stream, weir_submit_fn fn, void *arg, const weir_work_t *work);
 
-/* The same for a thread that has entered the fast path. True if it has succeeded and released the handle. */
-bool weir__submit_admitted(weir__stream_t *stream, weir_submit_fn fn, void *arg, const char *name,
-                           weir_status_t *out_status);
-
 int weir__host_error(int code, const char *message);
 
 #endif

@@ -11,11 +11,6 @@ static inline bool weir__has_captures(const weir__driver_t *driver) {
     return driver->backend.stream_capture != NULL;
 }
 
-/* Whether a query of a capturing stream would invalidate the capture. */
-static inline bool weir__queries_harm_captures(const weir__device_t *device) {
-    return weir__has_captures(device->driver) && !weir__has_quirk(device, WEIR_BACKEND_QUIRK_CAPTURES_SURVIVE_QUERIES);
-}
-
 /* The vendors' default streams cannot: NULL, and CUDA's other name for it. */
 static inline bool weir__can_capture_on(weir__timeline_t *timeline) {
     return (uintptr_t)timeline->native.backend.native > 1;
@@ -29,6 +24,16 @@ static inline bool weir__capture_is_open_locked(weir__timeline_t *timeline) {
 static inline bool weir__may_be_capturing_locked(weir__timeline_t *timeline) {
     return weir__has_captures(timeline->driver) &&
            (timeline->external || timeline->capture != 0 || timeline->chances != timeline->chances_checked);
+}
+
+/* The id of the capture that it was last seen in, or 0. */
+static inline uint64_t weir__capture_seen_locked(weir__timeline_t *timeline) {
+    return timeline->capture;
+}
+
+/* Whether Weir is beginning or joining one at this moment. */
+static inline bool weir__capture_is_beginning_locked(weir__timeline_t *timeline) {
+    return timeline->reserved != 0 && timeline->reserved == timeline->beginning;
 }
 
 /* Notes that a capture may begin now; if Weir begins it, in the reserved operation. */
@@ -45,5 +50,9 @@ void weir__capture_keep_event_locked(weir__timeline_t *timeline, weir__native_ev
 /* Between these, no new chance comes. */
 void weir__capture_hold_off_locked(weir__timeline_t *timeline);
 void weir__capture_let_in_locked(weir__timeline_t *timeline);
+
+static inline bool weir__capture_is_held_off_locked(weir__timeline_t *timeline) {
+    return timeline->queriers > 0;
+}
 
 #endif

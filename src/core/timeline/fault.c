@@ -1,4 +1,3 @@
-#include "base/thread.h"
 #include "core/timeline/private.h"
 
 static const weir__saved_error_t import_unseen = {
@@ -55,63 +54,42 @@ static void announce(weir__timeline_t *timeline, bool own) {
               timeline->stream->device->index, name, fault.text);
 }
 
-/* ---- `dropped` callbacks ---- */
+/* ---- Errors that are given once ---- */
 
-static int call_dropped(void *operation, void *arg) {
-    ((weir__operation_t *)operation)->host.dropped(arg);
-    return 0;
+static void keep_first(weir__saved_error_t **place, const weir__saved_error_t *error) {
+    if (*place == NULL && (*place = malloc(sizeof *error)) != NULL) **place = *error;
 }
 
-static bool drop(weir__operation_t *operation) {
-    if (operation->kind != WEIR__HOST_FUNCTION || operation->host.dropped == NULL ||
-        operation->value < atomic_load(&operation->timeline->failed_from) ||
-        atomic_exchange(&operation->host.claimed, true))
-        return false;
-    weir__timeline_unlock(operation->timeline);
-    (void)weir__call_restricted(call_dropped, operation, operation->host.arg);
-    weir__timeline_lock(operation->timeline);
-    return true;
+static weir_status_t take(weir__saved_error_t **place) {
+    if (*place == NULL) return WEIR_OK;
+    weir_status_t status = weir__error_restore(*place);
+    free(*place);
+    *place = NULL;
+    return status;
 }
 
-/* Failed operations stay in the list until the timeline is retired, which waits for its users. */
-static void drop_all_locked(weir__timeline_t *timeline) {
-    for (bool again = true; again;) {
-        again = false;
-        WEIR__EACH_LINK (link, &timeline->operations) again = drop(OPERATION_AT(link)) || again;
-    }
-    EDIT(timeline)->dropping = false;
-    weir__timeline_leave_locked(timeline, false);
-}
-
-/* A worker does this, because the thread that finds the fault may hold a lock that the callbacks need. */
-static void run_dropper(void *timeline) {
-    weir__driver_t *driver = EDIT(timeline)->driver;
-    weir__stream_t *stream = EDIT(timeline)->stream;
-    weir__stream_lock(stream);
-    drop_all_locked(timeline);
-    weir__stream_unlock(stream);
-    weir__propagation_end(driver);
-}
-
-/* Without a thread, the callbacks run when the timeline is retired. */
-WEIR__COLD void weir__timeline_start_dropping_locked(weir__timeline_t *timeline) {
-    if (!timeline->has_dropped_callbacks || timeline->dropping || timeline->closed) return;
-    EDIT(timeline)->dropper = (weir__job_t){.run = run_dropper, .arg = EDIT(timeline)};
-    if (weir__workers_post(&timeline->driver->workers, &EDIT(timeline)->dropper) != WEIR_OK) return;
-    EDIT(timeline)->dropping = true;
-    weir__timeline_enter_locked(timeline, false);
-    weir__propagation_begin(timeline->driver);
-}
-
-void weir__timeline_drop_failed(weir__timeline_t *timeline) {
+WEIR__COLD void weir__timeline_keep_warning(weir__timeline_t *timeline) {
+    weir__saved_error_t warning = weir__error_save(WEIR_ERROR_BACKEND);
+    (void)weir__annotate_stream(timeline->stream, warning.status);
+    weir__log(&timeline->driver->log, WEIR_LOG_WARNING, "%s", weir__error()->text);
     weir__timeline_lock(timeline);
-    while (timeline->dropping) weir__condlock_wait(&timeline->stream->lock, WEIR_FOREVER);
-    if (!timeline->closed) {
-        EDIT(timeline)->dropping = true;
-        weir__timeline_enter_locked(timeline, false);
-        drop_all_locked(timeline);
-    }
+    if (timeline->stream->held) keep_first(&EDIT(timeline)->warning, &warning);
     weir__timeline_unlock(timeline);
+}
+
+weir_status_t weir__timeline_take_warning(weir__timeline_t *timeline) {
+    weir__timeline_lock(timeline);
+    weir_status_t status = take(&EDIT(timeline)->warning);
+    weir__timeline_unlock(timeline);
+    return status;
+}
+
+void weir__timeline_keep_error_locked(weir__timeline_t *timeline, const weir__saved_error_t *error) {
+    if (atomic_load(&timeline->driver->phase) != WEIR__CLOSED) keep_first(&EDIT(timeline)->waiter_error, error);
+}
+
+weir_status_t weir__timeline_take_error_locked(weir__timeline_t *timeline) {
+    return take(&EDIT(timeline)->waiter_error);
 }
 
 /* ---- Propagation ---- */
@@ -205,6 +183,10 @@ void weir__timeline_fail_from(weir__timeline_t *timeline, uint64_t value) {
     end(&propagation);
 }
 
+void weir__timeline_fail_pending(weir__timeline_t *timeline) {
+    weir__timeline_fail_from(timeline, atomic_load(&timeline->executed) + 1);
+}
+
 WEIR__COLD void weir__timeline_fail_at(weir__timeline_t *timeline, const weir__saved_error_t *fault, uint64_t value) {
     weir__propagation_begin(timeline->driver);
     weir__timeline_set_error(timeline, fault, true);
@@ -286,7 +268,7 @@ void weir__timeline_retire(weir__timeline_t *timeline, weir__timeline_t *success
     while (!weir__list_is_empty(&timeline->operations)) {
         weir__operation_t *operation = OPERATION_AT(timeline->operations.next);
         weir__list_remove(&operation->order);
-        (void)drop(operation);
+        (void)weir__operation_drop_locked(operation);
         if (operation->kind == WEIR__MARKER) atomic_store(&operation->event->spent, true);
         if (operation->kind == WEIR__WAIT) {
             weir__timeline_unlock(timeline);

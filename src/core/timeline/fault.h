@@ -15,6 +15,14 @@ weir__saved_error_t weir__timeline_fault(weir__timeline_t *timeline);
 weir_status_t weir__timeline_report(weir__timeline_t *timeline);
 weir_status_t weir__outcome_report(weir__sync_point_t point);
 
+/* What the driver said of work that counts as done: kept from the thread's error, and given once. */
+void weir__timeline_keep_warning(weir__timeline_t *timeline);
+weir_status_t weir__timeline_take_warning(weir__timeline_t *timeline);
+
+/* Keeps a waiter's error, if there is memory for it; and gives that once, or OK. */
+void weir__timeline_keep_error_locked(weir__timeline_t *timeline, const weir__saved_error_t *error);
+weir_status_t weir__timeline_take_error_locked(weir__timeline_t *timeline);
+
 /* Gives the timeline its first fault, which fails all values yet to come. It is logged if it is the timeline's `own`
  * rather than its device's. */
 void weir__timeline_set_error(weir__timeline_t *timeline, const weir__saved_error_t *fault, bool own);
@@ -23,7 +31,10 @@ void weir__timeline_set_error(weir__timeline_t *timeline, const weir__saved_erro
  * each failure are dropped. */
 void weir__timeline_fail_from(weir__timeline_t *timeline, uint64_t value);
 
-/* Both of those, for a fault of the timeline's own. */
+/* The same from the first value that the device is not known to have passed. */
+void weir__timeline_fail_pending(weir__timeline_t *timeline);
+
+/* Both of the first two, for a fault of the timeline's own. */
 void weir__timeline_fail_at(weir__timeline_t *timeline, const weir__saved_error_t *fault, uint64_t value);
 
 /* The same for a sync point on an imported stream that Weir may no longer ask about. */

@@ -2,7 +2,7 @@
 #ifndef WEIR_CORE_TIMELINE_OBSERVER_H
 #define WEIR_CORE_TIMELINE_OBSERVER_H
 
-#include "core/timeline/timeline.h"
+#include "core/timeline/state.h"
 
 /* The start of a block in which an observer says what some place in a stream comes after. The core only carries it. */
 typedef struct {

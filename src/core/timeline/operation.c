@@ -1,6 +1,6 @@
 #include "core/timeline/private.h"
 
-enum { MOST_SPARE_OPERATIONS = 4096, LOOKING_INTERVAL = 64 };
+enum { MOST_SPARE_OPERATIONS = 4096 };
 
 weir__operation_t *weir__operation_begin_locked(weir__timeline_t *timeline, bool reserved) {
     weir__stream_t *stream = timeline->stream;
@@ -65,73 +65,6 @@ void weir__operation_recycle_locked(weir__operation_t *operation) {
     operation->order.next = stream->spare_operations;
     stream->spare_operations = &operation->order;
     stream->spare_count++;
-}
-
-WEIR__OUTLINED void weir__operation_discard_locked(weir__operation_t *operation) {
-    struct weir__timeline *timeline = EDIT(operation->timeline);
-    if (operation->value == timeline->reserved) timeline->reserved = 0;
-    if (operation->kind == WEIR__MARKER) {
-        weir__capture_keep_event_locked(timeline, operation->event, operation->value);
-        operation->event = NULL;
-    }
-    weir__operation_recycle_locked(operation);
-    if (timeline->held_back) weir__timeline_advance_locked(timeline);
-}
-
-/* Work that holds nothing joins the like before it, so that an endless run of it takes no memory. */
-static bool can_join(const weir__operation_t *ahead, const weir__operation_t *operation) {
-    return weir__holds_nothing(ahead) && weir__holds_nothing(operation) && ahead->value >= ahead->timeline->reserved;
-}
-
-static void insert(struct weir__timeline *timeline, weir__operation_t *operation) {
-    weir__link_t *behind = &timeline->operations; /* submit functions may have ended while it was reserved */
-    while (behind->previous != &timeline->operations && OPERATION_AT(behind->previous)->value > operation->value)
-        behind = behind->previous;
-    if (behind->previous == &timeline->operations || !can_join(OPERATION_AT(behind->previous), operation)) {
-        weir__list_append(behind, &operation->order);
-        timeline->operation_count++;
-        return;
-    }
-    weir__operation_t *ahead = OPERATION_AT(behind->previous);
-    if (ahead->work_count == 0) weir__text_copy(ahead->name, sizeof ahead->name, operation->name);
-    ahead->value = operation->value;
-    ahead->work_count += operation->work_count;
-    weir__operation_recycle_locked(operation);
-}
-
-bool weir__operation_publish_locked(weir__operation_t *operation, bool counts) {
-    struct weir__timeline *timeline = EDIT(operation->timeline);
-    if (operation->value == 0) operation->value = ++timeline->submitted;
-    uint64_t value = operation->value;
-    if (value == timeline->reserved) timeline->reserved = 0;
-    weir__timeline_count_work_locked((weir__sync_point_t){timeline, counts ? value : 0, NULL});
-    timeline->stream->work_submitted += operation->work_count;
-    bool hidden = operation->kind == WEIR__MARKER && operation->event->hidden;
-    if (operation->kind == WEIR__MARKER) {
-        weir__list_append(&timeline->markers, &operation->peers);
-        timeline->last_marker = value;
-        if (hidden && operation->event->timing) timeline->last_timed_marker = value;
-        if (timeline->wanted <= value)
-            atomic_store_explicit(&timeline->stream->marker_wanted, false, memory_order_relaxed);
-    } else if (operation->kind == WEIR__WAIT && operation->source.timeline != timeline) {
-        weir__list_append(&timeline->waits, &operation->peers);
-    } else if (operation->kind == WEIR__HOST_FUNCTION) {
-        timeline->has_calls = true;
-        timeline->has_dropped_callbacks = timeline->has_dropped_callbacks || operation->host.dropped != NULL;
-    } else if (operation->kind == WEIR__GRAPH) {
-        timeline->last_launch = value;
-    }
-    insert(timeline, operation);
-    if (value >= atomic_load(&timeline->failed_from)) {
-        timeline->lost = timeline->lost || counts;
-        weir__timeline_start_dropping_locked(timeline);
-    }
-    if (timeline->held_back) weir__timeline_advance_locked(timeline);
-
-    timeline->looked_at = weir__min(timeline->looked_at, timeline->operation_count);
-    if (hidden || timeline->operation_count < timeline->looked_at + LOOKING_INTERVAL) return false;
-    timeline->looked_at = timeline->operation_count;
-    return true;
 }
 
 void weir__operations_complete_locked(weir__timeline_t *timeline, uint64_t until) {
@@ -208,23 +141,6 @@ bool weir__timeline_has_called_beyond_locked(weir__timeline_t *timeline, uint64_
     return false;
 }
 
-static bool shows_progress(const weir__operation_t *operation) {
-    return operation->kind == WEIR__MARKER ||
-           (operation->kind == WEIR__HOST_FUNCTION && weir__calls_show_progress(operation->timeline));
-}
-
-weir__sync_point_t weir__timeline_healthy_end_locked(weir__timeline_t *timeline) {
-    uint64_t failed_from = atomic_load(&timeline->failed_from);
-    weir__sync_point_t end = {timeline, weir__min(atomic_load(&timeline->executed), failed_from - 1), NULL};
-    WEIR__EACH_LINK (link, &timeline->operations) {
-        const weir__operation_t *operation = OPERATION_AT(link);
-        if (operation->value >= failed_from) break;
-        if (operation->value < end.value || !shows_progress(operation)) continue;
-        end = (weir__sync_point_t){timeline, operation->value, operation->kind == WEIR__MARKER ? operation : NULL};
-    }
-    return end;
-}
-
 bool weir__timeline_forget_unseen_locked(weir__timeline_t *timeline, bool needed) {
     uint64_t seen = weir__max(timeline->last_marker, timeline->stopped);
     if (timeline->last_work > seen && needed) return false;
@@ -235,22 +151,4 @@ bool weir__timeline_forget_unseen_locked(weir__timeline_t *timeline, bool needed
     }
     if (timeline->submitters == 0) EDIT(timeline)->last_work = weir__min(timeline->last_work, seen);
     return true;
-}
-
-void weir__timeline_describe_locked(weir__timeline_t *timeline, weir_stream_info_t *out) {
-    WEIR__EACH_LINK (link, &timeline->operations) {
-        if (OPERATION_AT(link)->work_count == 0) continue;
-        weir__text_copy(out->work, sizeof out->work, OPERATION_AT(link)->name);
-        break;
-    }
-    const weir__operation_t *wait = weir__timeline_first_wait_locked(timeline);
-    if (wait == NULL || wait->value >= atomic_load(&timeline->failed_from)) return;
-    out->waiting_on.id = atomic_load(&wait->source.timeline->stream->handle);
-    /* Work with nothing behind it that could tell of its end may well be done. */
-    for (weir__link_t *link = wait->order.previous; link != &timeline->operations; link = link->previous) {
-        if (OPERATION_AT(link)->value > atomic_load(&timeline->executed) && shows_progress(OPERATION_AT(link))) {
-            out->flags |= WEIR_STREAM_FLAG_OWN_WORK_FIRST;
-            break;
-        }
-    }
 }

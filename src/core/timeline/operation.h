@@ -3,6 +3,7 @@
 #define WEIR_CORE_TIMELINE_OPERATION_H
 
 #include "core/timeline/observer.h"
+#include "core/timeline/state.h"
 #include "core/timeline/timepoint.h"
 
 typedef enum {
@@ -63,6 +64,9 @@ weir__operation_t *weir__operation_begin_locked(weir__timeline_t *timeline, bool
  * gathered that somebody should look for progress, which a hidden marker leaves to the next. */
 bool weir__operation_publish_locked(weir__operation_t *operation, bool counts);
 
+/* For a submitter that has yet to publish: whether all else on the stream has been executed. */
+bool weir__timeline_is_caught_up_locked(weir__timeline_t *timeline);
+
 /* Ends one that never reached the device, in place of publishing it. */
 void weir__operation_discard_locked(weir__operation_t *operation);
 
@@ -98,14 +102,8 @@ bool weir__timeline_void_marker_locked(weir__timeline_t *timeline, uint64_t valu
 /* Whether a host function behind the value has begun, and may have told the program that the device got this far. */
 bool weir__timeline_has_called_beyond_locked(weir__timeline_t *timeline, uint64_t value);
 
-/* The last sync point ahead of the fault whose completion can be seen; the stream as a whole may never drain. */
-weir__sync_point_t weir__timeline_healthy_end_locked(weir__timeline_t *timeline);
-
 /* Stops counting an import's work that no marker follows. False if an operation there holds something, or if there is
  * such work and `needed` says that it matters. */
 bool weir__timeline_forget_unseen_locked(weir__timeline_t *timeline, bool needed);
-
-/* Fills in `work` and `waiting_on`, and the flag for that. */
-void weir__timeline_describe_locked(weir__timeline_t *timeline, weir_stream_info_t *out);
 
 #endif

@@ -20,6 +20,9 @@ void weir__timepoints_fire_locked(weir__timeline_t *timeline);
 /* Ends the operations up to a value. */
 void weir__operations_complete_locked(weir__timeline_t *timeline, uint64_t until);
 
+/* Runs the `dropped` callback of a failed host function, if that is still due. Lets go of the lock meanwhile. */
+bool weir__operation_drop_locked(weir__operation_t *operation);
+
 /* Has a worker run the `dropped` callbacks of the failed host functions. */
 void weir__timeline_start_dropping_locked(weir__timeline_t *timeline);
 

@@ -144,96 +144,6 @@ void weir__timeline_assume_work_locked(weir__timeline_t *timeline) {
         weir__timeline_count_work_locked(weir__timeline_end_locked(timeline));
 }
 
-static void raise_executed(weir__timeline_t *timeline, uint64_t value) {
-    uint64_t executed = atomic_load(&timeline->executed);
-    while (executed < value && !atomic_compare_exchange_weak(&EDIT(timeline)->executed, &executed, value)) {
-    }
-}
-
-WEIR__OUTLINED void weir__timeline_learn_locked(weir__timeline_t *timeline, uint64_t value, unsigned facts) {
-    if ((facts & WEIR__EXECUTED) != 0) raise_executed(timeline, value);
-    if ((facts & WEIR__CONFIRMED) != 0) EDIT(timeline)->confirmed = weir__max(timeline->confirmed, value);
-    if ((facts & WEIR__STOPPED) != 0) EDIT(timeline)->stopped = weir__max(timeline->stopped, value);
-    if ((facts & WEIR__NEEDS_QUIESCE) != 0) EDIT(timeline)->needs_quiesce = true;
-    weir__timeline_advance_locked(timeline);
-    weir__timepoints_fire_locked(timeline);
-}
-
-void weir__timeline_execute(weir__timeline_t *timeline, uint64_t value) {
-    raise_executed(timeline, value);
-    if (value < atomic_load(&timeline->next_timepoint)) return;
-    weir__timeline_lock(timeline);
-    weir__timeline_advance_locked(timeline);
-    weir__timeline_unlock(timeline);
-}
-
-WEIR__OUTLINED void weir__timeline_advance_locked(weir__timeline_t *timeline) {
-    uint64_t limit = atomic_load(&timeline->executed);
-    while (!weir__list_is_empty(&timeline->markers) && PEER_AT(timeline->markers.next)->value <= limit)
-        weir__list_remove(timeline->markers.next);
-    const weir__operation_t *wait = NULL;
-    while ((wait = weir__timeline_first_wait_locked(timeline)) != NULL && weir__outcome(wait->source) == WEIR_OK)
-        weir__list_remove(timeline->waits.next);
-    if (wait != NULL) limit = weir__min(limit, wait->value - 1);
-    EDIT(timeline)->held_back = timeline->reserved != 0 && limit >= timeline->reserved;
-    if (timeline->held_back) limit = timeline->reserved - 1;
-    limit = weir__min(limit, atomic_load(&timeline->failed_from) - 1);
-    if (limit <= atomic_load(&timeline->completed)) return;
-
-    weir__operations_complete_locked(timeline, limit);
-    /* Before `completed` says so, when the waits that hold these may be reused. */
-    weir__heap_t *dependents = &EDIT(timeline)->timepoints[WEIR__ON_FAILURE];
-    while (dependents->first != NULL && dependents->first->key <= limit)
-        weir__heap_remove(dependents, dependents->first);
-    atomic_store_explicit(&EDIT(timeline)->completed, limit, memory_order_release);
-    /* An imported stream is never destroyed, so any sign of the end will do. */
-    if (weir__is_imported(timeline->stream)) EDIT(timeline)->stopped = weir__max(timeline->stopped, limit);
-    if (limit >= timeline->wanted) atomic_store_explicit(&timeline->stream->marker_wanted, false, memory_order_relaxed);
-    weir__timepoints_fire_locked(timeline);
-}
-
-bool weir__timeline_is_idle_locked(weir__timeline_t *timeline) {
-    if (atomic_load(&timeline->completed) < timeline->last_work) weir__timeline_advance_locked(timeline);
-    return !weir__has_failed(timeline) && timeline->submitters == 0 &&
-           atomic_load(&timeline->completed) >= timeline->last_work;
-}
-
-static void keep_first(weir__saved_error_t **place, const weir__saved_error_t *error) {
-    if (*place == NULL && (*place = malloc(sizeof *error)) != NULL) **place = *error;
-}
-
-static weir_status_t take(weir__saved_error_t **place) {
-    if (*place == NULL) return WEIR_OK;
-    weir_status_t status = weir__error_restore(*place);
-    free(*place);
-    *place = NULL;
-    return status;
-}
-
-WEIR__COLD void weir__timeline_keep_warning(weir__timeline_t *timeline) {
-    weir__saved_error_t warning = weir__error_save(WEIR_ERROR_BACKEND);
-    (void)weir__annotate_stream(timeline->stream, warning.status);
-    weir__log(&timeline->driver->log, WEIR_LOG_WARNING, "%s", weir__error()->text);
-    weir__timeline_lock(timeline);
-    if (timeline->stream->held) keep_first(&EDIT(timeline)->warning, &warning);
-    weir__timeline_unlock(timeline);
-}
-
-weir_status_t weir__timeline_take_warning(weir__timeline_t *timeline) {
-    weir__timeline_lock(timeline);
-    weir_status_t status = take(&EDIT(timeline)->warning);
-    weir__timeline_unlock(timeline);
-    return status;
-}
-
-void weir__timeline_keep_error_locked(weir__timeline_t *timeline, const weir__saved_error_t *error) {
-    if (atomic_load(&timeline->driver->phase) != WEIR__CLOSED) keep_first(&EDIT(timeline)->waiter_error, error);
-}
-
-weir_status_t weir__timeline_take_error_locked(weir__timeline_t *timeline) {
-    return take(&EDIT(timeline)->waiter_error);
-}
-
 void weir__timeline_note_abort_locked(weir__timeline_t *timeline) {
     if (atomic_load(&timeline->executed) < timeline->last_work) EDIT(timeline)->lost = true;
     EDIT(timeline)->aborted = true;
@@ -242,4 +152,8 @@ void weir__timeline_note_abort_locked(weir__timeline_t *timeline) {
 void weir__timeline_set_closed_locked(weir__timeline_t *timeline, bool closed) {
     EDIT(timeline)->closed = closed;
     weir__broadcast(&timeline->stream->lock);
+}
+
+bool weir__timeline_is_unused_locked(weir__timeline_t *timeline) {
+    return timeline->users == 0;
 }

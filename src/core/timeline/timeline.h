@@ -23,11 +23,9 @@ struct weir__stream {
     _Atomic size_t pending_frees;   /* that wait for it; only a hint */
     struct weir__line *line;        /* the race checker's */
 
-    _Alignas(WEIR__CACHE_LINE) weir__condlock_t lock; /* guards the rest; take it with weir__stream_lock */
+    _Alignas(WEIR__CACHE_LINE) weir__condlock_t lock; /* guards the rest */
     _Atomic bool marker_wanted;                       /* also read without the lock, as a hint; relaxed */
     bool held;                                        /* some handle of it is live */
-    unsigned allowed;   /* submits that fast_path.h has let in without the lock, or may yet */
-    weir__slot_t *slot; /* of its latest handle; set by the holder before that is live */
     weir__timeline_t *timeline;
     uint64_t generation;
     uint64_t work_submitted;
@@ -60,12 +58,11 @@ typedef struct {
 
 /* When a timepoint fires. */
 typedef enum {
-    WEIR__ON_COMPLETION,   /* its value has completed; or the timeline has been interrupted */
-    WEIR__ON_CONFIRMATION, /* it has completed and is confirmed; or likewise */
-    WEIR__ON_STOP,         /* the work up to its value no longer runs; or likewise */
-    WEIR__ON_OUTCOME,      /* it and all lower ones of this kind have an outcome */
-    WEIR__ON_RELEASE,      /* its value has completed, or the timeline has been retired */
-    WEIR__ON_FAILURE,      /* a wait's own, which has no callback */
+    WEIR__ON_COMPLETION, /* its value has completed; or the timeline has been interrupted */
+    WEIR__ON_STOP,       /* the work up to its value no longer runs; or likewise */
+    WEIR__ON_OUTCOME,    /* it and all lower ones of this kind have an outcome */
+    WEIR__ON_RELEASE,    /* its value has completed, or the timeline has been retired */
+    WEIR__ON_FAILURE,    /* a wait's own, which has no callback */
     WEIR__TIMEPOINT_KINDS
 } weir__timepoint_kind_t;
 
@@ -156,11 +153,8 @@ void weir__timeline_release(weir__timeline_t *timeline);
 /* The stream's present timeline, retained. */
 weir__timeline_t *weir__timeline_of(weir__stream_t *stream);
 
-void weir__fast_path_shut_locked(weir__stream_t *stream);
-
 static inline void weir__stream_lock(weir__stream_t *stream) {
     weir__lock(&stream->lock);
-    if (stream->allowed != 0) weir__fast_path_shut_locked(stream);
 }
 
 static inline void weir__stream_unlock(weir__stream_t *stream) {
@@ -194,12 +188,6 @@ static inline weir_status_t weir__timeline_health(weir__timeline_t *timeline) {
 /* Whether a host function that runs proves the work ahead of it good. */
 static inline bool weir__calls_show_progress(weir__timeline_t *timeline) {
     return (timeline->native.backend.flags & WEIR_BACKEND_STREAM_STOPS_AT_FAULT) != 0;
-}
-
-/* Whether a wait for the stream needs the driver's word about the stream itself. */
-static inline bool weir__needs_confirming(weir__timeline_t *timeline) {
-    return weir__has_quirk(timeline->stream->device, WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS) &&
-           (timeline->native.backend.flags & WEIR_BACKEND_STREAM_EVENTS_SHOW_FAULTS) == 0;
 }
 
 /* Gives the timeline its native stream. A successor that is not yet in use needs no lock. */
@@ -253,16 +241,11 @@ void weir__timeline_advance_locked(weir__timeline_t *timeline);
 /* Whether the timeline is known to be healthy and empty. */
 bool weir__timeline_is_idle_locked(weir__timeline_t *timeline);
 
-/* What the driver said of work that counts as done: kept from the thread's error, and given once. */
-void weir__timeline_keep_warning(weir__timeline_t *timeline);
-weir_status_t weir__timeline_take_warning(weir__timeline_t *timeline);
-
-/* Keeps a waiter's error, if there is memory for it; and gives that once, or OK. */
-void weir__timeline_keep_error_locked(weir__timeline_t *timeline, const weir__saved_error_t *error);
-weir_status_t weir__timeline_take_error_locked(weir__timeline_t *timeline);
-
 /* Notes that the driver is about to be told to drop the timeline's work. */
 void weir__timeline_note_abort_locked(weir__timeline_t *timeline);
+
+/* Shuts out all new uses of the native stream, or lets them in again; and whether none is under way. */
 void weir__timeline_set_closed_locked(weir__timeline_t *timeline, bool closed);
+bool weir__timeline_is_unused_locked(weir__timeline_t *timeline);
 
 #endif

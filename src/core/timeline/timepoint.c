@@ -3,7 +3,6 @@
 static bool is_due(weir__timeline_t *timeline, weir__timepoint_kind_t kind, uint64_t value) {
     if (atomic_load(&timeline->retired)) return true;
     if (kind == WEIR__ON_STOP) return value <= timeline->stopped;
-    if (kind == WEIR__ON_CONFIRMATION && value > timeline->confirmed) return false;
     weir_status_t outcome = weir__outcome((weir__sync_point_t){timeline, value, NULL});
     return kind == WEIR__ON_OUTCOME ? outcome != WEIR_NOT_READY : outcome == WEIR_OK;
 }
@@ -22,15 +21,6 @@ WEIR__OUTLINED void weir__timepoints_fire_locked(weir__timeline_t *timeline) {
         if (heap->first != NULL && kind != WEIR__ON_RELEASE) next = weir__min(next, heap->first->key);
     }
     if (next != atomic_load(&timeline->next_timepoint)) atomic_store(&EDIT(timeline)->next_timepoint, next);
-}
-
-void weir__timepoint_add_locked(weir__timepoint_t *timepoint, weir__sync_point_t point, weir__timepoint_kind_t kind,
-                                weir__timepoint_fn fire) {
-    *timepoint = (weir__timepoint_t){{.key = point.value}, fire, kind};
-    weir__heap_add(&EDIT(point.timeline)->timepoints[kind], &timepoint->node);
-    if (kind == WEIR__ON_FAILURE) return;
-    weir__timepoints_fire_locked(point.timeline);
-    weir__timeline_advance_locked(point.timeline);
 }
 
 void weir__timepoint_cancel_locked(weir__timepoint_t *timepoint, weir__timeline_t *timeline) {

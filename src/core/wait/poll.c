@@ -1,5 +1,49 @@
 #include "core/wait/poll.h"
 
+#include "base/thread.h"
+
+/* ---- Captures ---- */
+
+weir_status_t weir__capture_ask_locked(weir__timeline_t *timeline, unsigned own_submitters, uint64_t *out) {
+    *out = 0;
+    if (!weir__may_be_capturing_locked(timeline) || !weir__timeline_is_reachable_locked(timeline)) return WEIR_OK;
+    uint64_t chances = timeline->chances;
+    bool all_over = timeline->submitters == own_submitters;
+    weir__timeline_enter_locked(timeline, false);
+    weir__timeline_unlock(timeline);
+    weir_status_t status = weir__driver_capture_of(timeline->stream->device, &timeline->native, out);
+    weir__timeline_lock(timeline);
+    /* A "no" may be older than a capture that has begun meanwhile. */
+    if (status == WEIR_OK && (*out != 0 || timeline->chances == chances))
+        weir__capture_learn_locked(timeline, *out, all_over ? chances : 0);
+    weir__timeline_leave_locked(timeline, false);
+    return status;
+}
+
+weir_status_t weir__capture_of(weir__stream_t *stream, uint64_t *out) {
+    *out = 0;
+    if (!weir__has_captures(stream->device->driver)) return WEIR_OK;
+    weir__stream_lock(stream);
+    *out = stream->timeline->capture;
+    weir_status_t status =
+        weir__thread()->callback_depth == 0 ? weir__capture_ask_locked(stream->timeline, 0, out) : WEIR_OK;
+    weir__stream_unlock(stream);
+    return status;
+}
+
+weir_status_t weir__refuse_for_capture(const char *reason) {
+    return WEIR__FAIL(WEIR_ERROR_CAPTURING, "the stream is capturing a graph, and %s; do this outside the capture",
+                      reason);
+}
+
+weir_status_t weir__check_not_capturing(weir__stream_t *stream, const char *reason) {
+    uint64_t capture = 0;
+    weir_status_t status = weir__capture_of(stream, &capture);
+    return status == WEIR_OK && capture != 0 ? weir__refuse_for_capture(reason) : status;
+}
+
+/* ---- Progress ---- */
+
 /* The caller is a user of the timeline. `*covers` gets the value that a yes proves executed. */
 static weir_status_t call_driver_locked(weir__timeline_t *timeline, const weir__operation_t *marker, weir__asking_t how,
                                         uint64_t *covers) {
@@ -36,8 +80,8 @@ static weir_status_t ask_locked(weir__timeline_t *timeline, const weir__operatio
                                 uint64_t *covers) {
     if (marker != NULL || !weir__has_captures(timeline->driver))
         return call_driver_locked(timeline, marker, how, covers);
-    if (timeline->reserved != 0 && timeline->reserved == timeline->beginning) return WEIR_NOT_READY;
-    bool holds_off = how == WEIR__BY_QUERY && weir__queries_harm_captures(timeline->stream->device);
+    if (weir__capture_is_beginning_locked(timeline)) return WEIR_NOT_READY;
+    bool holds_off = how == WEIR__BY_QUERY && timeline->stream->device->traits.queries_harm_captures;
     uint64_t capture = 0;
     if (holds_off) weir__capture_hold_off_locked(timeline);
     weir_status_t status = weir__capture_ask_locked(timeline, 0, &capture);
@@ -47,7 +91,7 @@ static weir_status_t ask_locked(weir__timeline_t *timeline, const weir__operatio
 }
 
 bool weir__bystander_enter(weir__timeline_t *timeline) {
-    if (!weir__queries_harm_captures(timeline->stream->device)) return true;
+    if (!timeline->stream->device->traits.queries_harm_captures) return true;
     weir__timeline_lock(timeline);
     bool safe = !timeline->external && timeline->submitters == 0;
     if (safe) weir__capture_hold_off_locked(timeline);
@@ -56,7 +100,7 @@ bool weir__bystander_enter(weir__timeline_t *timeline) {
 }
 
 void weir__bystander_leave(weir__timeline_t *timeline) {
-    if (!weir__queries_harm_captures(timeline->stream->device)) return;
+    if (!timeline->stream->device->traits.queries_harm_captures) return;
     weir__timeline_lock(timeline);
     weir__capture_let_in_locked(timeline);
     weir__timeline_unlock(timeline);
@@ -151,13 +195,6 @@ WEIR__HOT weir_status_t weir__poll_driver(weir__sync_point_t point, bool deep, w
     return status;
 }
 
-bool weir__find_stop_witness_locked(weir__timeline_t *timeline, const weir__operation_t **out_marker) {
-    *out_marker = NULL;
-    if (weir__timeline_is_reachable_locked(timeline)) return true;
-    if (!weir__is_imported(timeline->stream) || timeline->last_marker <= timeline->stopped) return false;
-    return (*out_marker = weir__timeline_marker_locked(timeline, SIZE_MAX, UINT64_MAX)) != NULL;
-}
-
 weir_status_t weir__poll_stop(weir__sync_point_t point, weir__lag_t *out_lag) {
     weir__timeline_t *timeline = point.timeline;
     const weir__operation_t *marker = NULL;
@@ -209,7 +246,7 @@ static void fail(weir__timeline_t *timeline, const weir__saved_error_t *fault, b
     bool markers_can_tell = !weir__is_imported(timeline->stream) || fault->status != WEIR_ERROR_STREAM_FAULT;
     while (markers_can_tell && has_succeeded(timeline, true, ended)) {
     }
-    weir__timeline_fail_from(timeline, atomic_load(&timeline->executed) + 1);
+    weir__timeline_fail_pending(timeline);
     weir__propagation_end(timeline->driver);
 }
 

@@ -2,9 +2,29 @@
 #ifndef WEIR_CORE_WAIT_POLL_H
 #define WEIR_CORE_WAIT_POLL_H
 
+#include "core/timeline/capture.h"
 #include "core/timeline/fault.h"
 #include "core/timeline/operation.h"
-#include "core/wait/capture.h"
+
+/* ---- Whether a stream is capturing a graph ---- */
+
+/* The capture's id, or 0. It asks only if it has to and may, and lets go of the lock meanwhile. `own_submitters` is 1
+ * for a submitter that will not begin a capture itself. */
+weir_status_t weir__capture_ask_locked(weir__timeline_t *timeline, unsigned own_submitters, uint64_t *out);
+
+/* The same for the stream's present timeline. In a callback it gives what was last seen. */
+weir_status_t weir__capture_of(weir__stream_t *stream, uint64_t *out);
+
+/* CAPTURING, for a reason such as "it cannot be queried": always, and only if the stream is capturing. */
+WEIR__COLD weir_status_t weir__refuse_for_capture(const char *reason);
+weir_status_t weir__check_not_capturing(weir__stream_t *stream, const char *reason);
+
+/* The same for a call that no error of the driver's may fail. */
+static inline weir_status_t weir__check_not_seen_capturing(weir__stream_t *stream, const char *reason) {
+    return weir__check_not_capturing(stream, reason) == WEIR_ERROR_CAPTURING ? WEIR_ERROR_CAPTURING : WEIR_OK;
+}
+
+/* ---- Progress ---- */
 
 /* One driver call about a marker, or with NULL about the stream. Notes any progress and reports any fault. Gives the
  * driver's answer, or NOT_READY if it may not be asked now; TIMEOUT only from a wait, which is then to be repeated.
@@ -29,9 +49,6 @@ weir_status_t weir__poll_driver(weir__sync_point_t point, bool deep, weir__lag_t
 
 /* The same for whether the work up to a sync point no longer runs. */
 weir_status_t weir__poll_stop(weir__sync_point_t point, weir__lag_t *out_lag);
-
-/* What can show that: NULL for the stream, or the last marker of an import that may not be named. False if nothing. */
-bool weir__find_stop_witness_locked(weir__timeline_t *timeline, const weir__operation_t **out_marker);
 
 /* ---- Faults whose place is not known: these find out what completed before them, and fail the rest ---- */
 

@@ -14,15 +14,9 @@ typedef struct {
     weir__timeline_t *culprit;
 } wait_t;
 
-static bool is_strict(const weir__target_t *target) {
-    return target->until == WEIR__UNTIL_DRAINED && target->point.value != 0 &&
-           weir__needs_confirming(target->point.timeline);
-}
-
 static weir__intent_t intent_of(const weir__target_t *target, bool patient) {
     if (target->until == WEIR__UNTIL_STOPPED) return WEIR__TO_STOP;
     if (target->until == WEIR__UNTIL_FAULT) return WEIR__TO_WATCH;
-    if (is_strict(target)) return WEIR__TO_CONFIRM;
     return patient ? WEIR__TO_WAIT : WEIR__TO_LOOK;
 }
 
@@ -32,9 +26,7 @@ static weir_status_t poll(weir__target_t *target, bool deep, bool patient) {
     if (status != WEIR_OK) return status;
     bool stop = target->until == WEIR__UNTIL_STOPPED;
     status = stop ? weir__poll_stop(target->point, &target->lag) : weir__poll_driver(target->point, deep, &target->lag);
-    if (!stop && weir__outcome(target->point) != WEIR_NOT_READY)
-        target->lag =
-            is_strict(target) && !weir__has_failed(target->point.timeline) ? WEIR__UNCONFIRMED : WEIR__CURRENT;
+    if (!stop && weir__outcome(target->point) != WEIR_NOT_READY) target->lag = WEIR__CURRENT;
     if (status != WEIR_OK || target->lag == WEIR__CURRENT) return status;
     /* A caller that will sleep tries again, and then hears of any error that lasts. */
     bool sleeps = patient && target->point.timeline->driver->config.wait_policy != WEIR_WAIT_SPIN;
@@ -47,16 +39,12 @@ static weir_status_t progress_of(const weir__target_t *target) {
     uint64_t value = target->point.value;
     weir_status_t status = weir__outcome(target->point);
     bool stop = target->until == WEIR__UNTIL_STOPPED;
-    if (!stop && (status == WEIR_NOT_READY ? atomic_load(&timeline->executed) < value : !is_strict(target)))
-        return status;
+    if (!stop && (status != WEIR_NOT_READY || atomic_load(&timeline->executed) < value)) return status;
     weir__timeline_lock(timeline);
     weir__timeline_advance_locked(timeline);
     bool stopped = timeline->stopped >= value || atomic_load(&timeline->retired);
-    bool unconfirmed = is_strict(target) && timeline->confirmed < value;
     weir__timeline_unlock(timeline);
-    if (stop) return stopped ? WEIR_OK : WEIR_NOT_READY;
-    status = weir__outcome(target->point);
-    return status == WEIR_OK && unconfirmed ? WEIR_NOT_READY : status;
+    return !stop ? weir__outcome(target->point) : stopped ? WEIR_OK : WEIR_NOT_READY;
 }
 
 /* Releasing an import ends the waits for its owner's work, but not those for what Weir has counted. */
@@ -143,9 +131,7 @@ static weir_status_t linger(wait_t *wait) {
         weir__relax(wait->now - start);
     }
     weir_status_t status = lags(wait) ? look(wait, true) : WEIR_NOT_READY;
-    if (status != WEIR_NOT_READY ||
-        !weir__has_quirk(wait->culprit->stream->device, WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS))
-        return status;
+    if (status != WEIR_NOT_READY || !wait->culprit->stream->device->traits.queries_miss_faults) return status;
     for (const weir__target_t *target = wait->targets; target < wait->targets + wait->count; target++) {
         if (target->until <= WEIR__UNTIL_DRAINED) weir__waiter_request_if_stalled(target->point, wait->now);
     }
@@ -192,59 +178,37 @@ weir_status_t weir__wait(weir__sync_point_t point, weir__until_t until, uint64_t
     return weir__wait_all(&(weir__target_t){point, .until = until}, 1, deadline, &(weir__timeline_t *){NULL});
 }
 
-weir_status_t weir__query(weir__sync_point_t point, weir__until_t until) {
+static weir_status_t poll_as_holder(weir__sync_point_t point, unsigned flags) {
+    weir__target_t target = {point,
+                             .until = (flags & WEIR__ANY_FAULT) != 0 ? WEIR__UNTIL_DRAINED : WEIR__UNTIL_OUTCOME};
+    if ((flags & WEIR__THOROUGH) == 0) {
+        weir_status_t status = weir__outcome(point) == WEIR_NOT_READY ? poll(&target, false, false) : WEIR_OK;
+        if (status != WEIR_OK) return status;
+        if ((flags & WEIR__CONFIRM) == 0 || target.lag != WEIR__UNCONFIRMED) return weir__outcome_report(point);
+    }
+    return wait_until(&(wait_t){&target, .count = 1});
+}
+
+weir_status_t weir__poll(weir__sync_point_t point, unsigned flags) {
     if (point.timeline == NULL) return WEIR_OK;
-    return wait_until(&(wait_t){&(weir__target_t){point, .until = until}, .count = 1});
-}
-
-weir_status_t weir__poll(weir__sync_point_t point, bool confirm) {
-    weir__target_t target = {point, .until = WEIR__UNTIL_OUTCOME};
-    weir_status_t status = weir__outcome(point) == WEIR_NOT_READY ? poll(&target, false, false) : WEIR_OK;
-    if (status != WEIR_OK) return status;
-    return confirm && target.lag == WEIR__UNCONFIRMED ? weir__query(point, target.until) : weir__outcome_report(point);
-}
-
-void weir__refresh_markers(weir__timeline_t *timeline, bool confirm) {
-    weir__timeline_lock(timeline);
-    uint64_t last = weir__max(timeline->last_marker, atomic_load(&timeline->executed));
-    weir__timeline_unlock(timeline);
-    (void)weir__poll((weir__sync_point_t){timeline, last, NULL}, confirm);
-}
-
-weir_status_t weir__poll_as_bystander(weir__sync_point_t point, bool thorough) {
-    weir__timeline_t *timeline = point.timeline;
-    bool may_query = weir__bystander_enter(timeline);
+    bool bystander = (flags & WEIR__BYSTANDER) != 0;
+    bool may_query = !bystander || weir__bystander_enter(point.timeline);
     weir_status_t status = WEIR_OK;
     if (may_query || weir__is_marked(point)) {
-        status = thorough ? weir__query(point, WEIR__UNTIL_OUTCOME) : weir__poll(point, true);
+        status = poll_as_holder(point, flags);
     } else if ((status = weir__waiter_request(point, WEIR__TO_WAIT, false)) == WEIR_OK) {
         status = weir__outcome_report(point);
     }
-    if (may_query) weir__bystander_leave(timeline);
+    if (bystander && may_query) weir__bystander_leave(point.timeline);
     return status;
 }
 
-static void refresh(weir__timeline_t *timeline, bool confirm, bool bystander) {
+void weir__refresh(weir__timeline_t *timeline, unsigned flags) {
     weir__timeline_lock(timeline);
     weir__sync_point_t end = {timeline, timeline->last_work, NULL};
-    bool unmarked = end.value > timeline->last_marker && !weir__is_imported(timeline->stream);
+    weir__sync_point_t marked = {timeline, weir__max(timeline->last_marker, atomic_load(&timeline->executed)), NULL};
+    bool by_stream =
+        end.value > timeline->last_marker && !weir__is_imported(timeline->stream) && (flags & WEIR__MARKERS) == 0;
     weir__timeline_unlock(timeline);
-    if (!unmarked || (bystander ? weir__poll_as_bystander(end, false) : weir__poll(end, confirm)) == WEIR_NOT_READY)
-        weir__refresh_markers(timeline, confirm);
-}
-
-void weir__refresh(weir__timeline_t *timeline, bool confirm) {
-    refresh(timeline, confirm, false);
-}
-
-void weir__refresh_as_bystander(weir__timeline_t *timeline) {
-    refresh(timeline, true, true);
-}
-
-void weir__refresh_device(weir__device_t *device, bool bystander) {
-    WEIR__EACH_STREAM (stream, device) {
-        weir__timeline_t *timeline = weir__timeline_of(stream);
-        refresh(timeline, true, bystander);
-        weir__timeline_release(timeline);
-    }
+    if (!by_stream || weir__poll(end, flags) == WEIR_NOT_READY) (void)weir__poll(marked, flags & ~WEIR__BYSTANDER);
 }

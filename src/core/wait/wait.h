@@ -25,20 +25,19 @@ weir_status_t weir__wait_all(weir__target_t *targets, size_t count, uint64_t dea
 
 weir_status_t weir__wait(weir__sync_point_t point, weir__until_t until, uint64_t deadline);
 
-/* A wait without time, which gives NOT_READY for TIMEOUT. */
-weir_status_t weir__query(weir__sync_point_t point, weir__until_t until);
+/* Where the driver's queries cannot tell, a waiter asks in their place. */
+enum {
+    WEIR__CONFIRM = 1 << 0,   /* give it a moment to answer, if the work is known to have ended */
+    WEIR__THOROUGH = 1 << 1,  /* and in any case: a wait without time */
+    WEIR__ANY_FAULT = 1 << 2, /* with that: as WEIR__UNTIL_DRAINED */
+    WEIR__BYSTANDER = 1 << 3, /* the user's call does not name the stream */
+    WEIR__MARKERS = 1 << 4    /* refresh by markers alone, as is done for any imported stream */
+};
 
-/* The same without giving waiters a moment to answer, unless they only have to `confirm` work that has ended. */
-weir_status_t weir__poll(weir__sync_point_t point, bool confirm);
+/* The outcome, NOT_READY, or an error of the driver's. */
+weir_status_t weir__poll(weir__sync_point_t point, unsigned flags);
 
-/* weir__query if `thorough`, else weir__poll, for a call that does not name the stream. */
-weir_status_t weir__poll_as_bystander(weir__sync_point_t point, bool thorough);
-
-/* Learn what progress they cheaply can, so that finished operations give back what they hold. An imported stream is
- * asked only about its markers. */
-void weir__refresh_markers(weir__timeline_t *timeline, bool confirm);
-void weir__refresh(weir__timeline_t *timeline, bool confirm);
-void weir__refresh_as_bystander(weir__timeline_t *timeline);
-void weir__refresh_device(weir__device_t *device, bool bystander);
+/* Learns what progress it cheaply can, so that finished operations give back what they hold. */
+void weir__refresh(weir__timeline_t *timeline, unsigned flags);
 
 #endif

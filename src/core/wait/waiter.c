@@ -13,9 +13,6 @@
 #define LONGEST_POLL WEIR_MS(4)
 enum { POLLS_PER_WAIT = 512 };
 
-/* Beyond these, one thread polls for the rest, if the driver has queries. */
-enum { MOST_WAITERS = 64, MOST_SPINNING_WAITERS = 8 };
-
 /* Timed waits on a stream that hangs must not fill its queue with markers. */
 enum { MOST_RECORDS = 8 };
 
@@ -117,8 +114,8 @@ void weir__subscribe(weir__subscription_t *out, weir__sleeper_t *sleeper, weir__
     } else if (intent != WEIR__TO_STOP && weir__is_fault(weir__outcome(point))) {
         weir__sleeper_wake(sleeper);
     } else {
-        weir__timepoint_kind_t kind = intent == WEIR__TO_CONFIRM ? WEIR__ON_CONFIRMATION : WEIR__ON_COMPLETION;
-        weir__timepoint_add_locked(&out->timepoint, point, intent == WEIR__TO_STOP ? WEIR__ON_STOP : kind, wake);
+        weir__timepoint_add_locked(&out->timepoint, point,
+                                   intent == WEIR__TO_STOP ? WEIR__ON_STOP : WEIR__ON_COMPLETION, wake);
     }
     weir__timeline_unlock(point.timeline);
 }
@@ -188,10 +185,8 @@ static weir_status_t start_polling(weir__timeline_t *timeline);
 
 /* The stream may never be found empty if the user can feed it without Weir. */
 static role_t role_for_unmarked(weir__timeline_t *timeline) {
-    const weir__device_t *device = timeline->stream->device;
-    bool worth_it = timeline->external && !weir__has_quirk(device, WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS) &&
-                    !weir__needs_confirming(timeline);
-    return worth_it || weir__may_record_for_waits(device) ? RECORD : STREAM;
+    const weir__traits_t *traits = &timeline->stream->device->traits;
+    return traits->may_mark_for_waits || (traits->may_mark && timeline->external) ? RECORD : STREAM;
 }
 
 /* A capture has swallowed the marker that stood for the goal. */
@@ -282,12 +277,10 @@ static void fail(weir__timeline_t *timeline, weir_status_t status) {
     if (!weir__timeline_interrupt_locked(timeline, &error)) weir__timeline_keep_error_locked(timeline, &error);
 }
 
-/* Whether the poller can stand in for that duty, and should while this many threads are waiters. Without queries a
- * limit would starve streams that have finished. */
+/* Whether the poller can stand in for that duty, and should while this many threads are waiters. */
 static bool is_for_the_poller(const duty_t *duty, unsigned waiters) {
     weir__timeline_t *timeline = duty->timeline;
-    bool spins = weir__has_quirk(timeline->stream->device, WEIR_BACKEND_QUIRK_WAITS_SPIN);
-    if (waiters < (spins ? MOST_SPINNING_WAITERS : MOST_WAITERS) || !weir__has_queries(timeline->driver)) return false;
+    if (waiters < timeline->stream->device->traits.most_waiters) return false;
     uint64_t to_confirm = timeline->waiter->to_confirm;
     bool confirms =
         duty->role == STREAM && to_confirm > timeline->confirmed && to_confirm <= atomic_load(&timeline->executed);
@@ -395,7 +388,7 @@ static void poll_timeline(weir__timeline_t *timeline, bool has_turn) {
     weir__timeline_lock(timeline);
     timeline->waiter->polled = false;
     bool urgent = lags[0] != WEIR__CURRENT || lags[1] != WEIR__CURRENT ||
-                  (has_turn && weir__has_quirk(timeline->stream->device, WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS));
+                  (has_turn && timeline->stream->device->traits.queries_miss_faults);
     if (status == WEIR_OK) status = start_threads(timeline, urgent);
     if (status != WEIR_OK) fail(timeline, status);
     weir__timeline_unlock(timeline);
@@ -503,7 +496,7 @@ void weir__waiter_request_if_stalled(weir__sync_point_t point, uint64_t now) {
     weir__timeline_unlock(point.timeline);
 }
 
-WEIR__OUTLINED void weir__waiter_update_locked(weir__timeline_t *timeline, bool is_marker) {
+WEIR__OUTLINED void weir__waiter_follow_locked(weir__timeline_t *timeline, bool is_marker) {
     const duty_t *duties = timeline->waiter->duties;
     if (duties[SOURCE].goal <= atomic_load(&timeline->completed)) return;
     uint64_t unmarked = weir__max(duties[RECORD].goal, duties[STREAM].goal);

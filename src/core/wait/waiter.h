@@ -16,10 +16,6 @@ typedef enum {
     WEIR__TO_WATCH    /* only to hear of a fault, which needs no waiter */
 } weir__intent_t;
 
-static inline bool weir__may_record_for_waits(const weir__device_t *device) {
-    return !weir__has_quirk(device, WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS | WEIR_BACKEND_QUIRK_EVENTS_MISS_FAULTS);
-}
-
 /* For a query that has found work pending, where queries miss faults. Requests a waiter once the timeline has stalled.
  */
 void weir__waiter_request_if_stalled(weir__sync_point_t point, uint64_t now);
@@ -30,8 +26,11 @@ weir_status_t weir__waiter_request_locked(weir__sync_point_t point, weir__intent
 /* The same for a caller without a timepoint. It takes or drops a waiter's error that no timepoint was there to get. */
 weir_status_t weir__waiter_request(weir__sync_point_t point, weir__intent_t intent, bool take_error);
 
-/* For a submitter that has published an operation on a timeline that has a waiter. */
-void weir__waiter_update_locked(weir__timeline_t *timeline, bool is_marker);
+/* For a submitter that has published an operation. */
+void weir__waiter_follow_locked(weir__timeline_t *timeline, bool is_marker);
+static inline void weir__waiter_update_locked(weir__timeline_t *timeline, bool is_marker) {
+    if (timeline->waiter != NULL) weir__waiter_follow_locked(timeline, is_marker);
+}
 
 /* Whether one of the waiters that the caller has requested is about to answer rather than blocked for long. */
 bool weir__waiter_may_answer(weir__timeline_t *timeline, weir__lag_t lag, uint64_t now);
