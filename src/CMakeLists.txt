@@ -84,6 +84,7 @@ set(weir_sources
   backends/acl/graph.c
   backends/acl/memory.c
   backends/acl/progress.c
+  backends/acl/relay.c
   backends/acl/reports.c
   backends/acl/stream.c
   backends/acl/table.c

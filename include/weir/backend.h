@@ -127,7 +127,9 @@ enum {
     /* Set by the core: `native` is the user's, and `state` is NULL unless import_open sets it. */
     WEIR_BACKEND_STREAM_IMPORTED = 1 << 0,
     /* Set by stream_create: no host function runs behind failed work, so one that runs proves that work good. */
-    WEIR_BACKEND_STREAM_STOPS_AT_FAULT = 1 << 1
+    WEIR_BACKEND_STREAM_STOPS_AT_FAULT = 1 << 1,
+    /* Set by the core, for import_open: this takes the place of an import that the user has recovered. */
+    WEIR_BACKEND_STREAM_RECOVERED = 1 << 3
 };
 
 /* A native stream. */

@@ -18,7 +18,7 @@ void weir__token_redeem(void *token);
 /* Takes back a token that the driver refused. False, once the call has ended, if it had begun or been voided. */
 bool weir__token_return(void *token);
 
-/* Whether any of the device's calls has neither ended nor been voided. */
+/* Whether any of the device's calls, or with NULL the process's, has neither ended nor been voided. */
 bool weir__tokens_pending(const void *device);
 
 /* Makes sure that no more of a stream's calls begin; with NULL, none of the device's. */

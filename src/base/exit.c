@@ -22,9 +22,14 @@ static _Atomic uint64_t exit_began;
 static _Atomic(weir__thread_t *) exiting_thread;
 static _Atomic unsigned registrations;
 static _Atomic bool awaits_first_call;
+static _Atomic(bool (*)(void)) is_needed;
 
 void weir__exit_guard_thread(void) {
     weir__thread()->guarded = true;
+}
+
+void weir__exit_guard_await(bool (*is_busy)(void)) {
+    atomic_store(&is_needed, is_busy);
 }
 
 void weir__exit_begin(void) {
@@ -34,6 +39,8 @@ void weir__exit_begin(void) {
 /* A host function or a callback may have called exit, on a guarded thread. */
 static void hold_threads(void) {
     weir__thread_t *self = weir__thread();
+    bool (*is_busy)(void) = atomic_load(&is_needed);
+    for (uint64_t start = uv_hrtime(); is_busy != NULL && is_busy() && uv_hrtime() < start + LEAVING_TIME;) uv_sleep(1);
     if (self->driver_depth > 0) atomic_fetch_sub(&inside, 1);
     self->driver_depth = 0;
     self->guarded = false;
@@ -61,12 +68,15 @@ void weir__exit_guard_arm(void) {
 }
 
 static bool is_exiting(void) {
-    uint64_t began = atomic_load(&exit_began);
-    return began != 0 && uv_hrtime() < began + LONGEST_EXIT;
+    return atomic_load(&exit_began) != 0;
 }
 
+/* A handler that is registered during an exit runs when the present one returns. */
 static void sleep_during_exit(void) {
-    while (is_exiting()) uv_sleep(1);
+    for (uint64_t began; (began = atomic_load(&exit_began)) != 0; uv_sleep(1)) {
+        if (uv_hrtime() >= began + LONGEST_EXIT && atomic_compare_exchange_strong(&exit_began, &began, 0))
+            (void)atexit(hold_threads);
+    }
 }
 
 void weir__exit_guard_enter(void) {
@@ -85,7 +95,6 @@ void weir__exit_guard_leave(void) {
     if (atomic_load(&awaits_first_call) && atomic_exchange(&awaits_first_call, false)) add_handler();
 }
 
-/* A handler that is registered during an exit runs next. */
 void weir__exit_resume(void) {
     weir__thread_t *exiting = atomic_load_explicit(&exiting_thread, memory_order_relaxed);
     if (exiting == NULL || exiting != weir__thread() || atexit(hold_threads) != 0) return;

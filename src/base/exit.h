@@ -5,11 +5,16 @@
 #ifndef WEIR_BASE_EXIT_H
 #define WEIR_BASE_EXIT_H
 
+#include <stdbool.h>
+
 /* Makes this thread one of those. */
 void weir__exit_guard_thread(void);
 
 /* For after the driver has set a device up, when it has registered most handlers of its own. */
 void weir__exit_guard_arm(void);
+
+/* Has the handler first give them a moment, for as long as `is_busy` says that the device needs them. */
+void weir__exit_guard_await(bool (*is_busy)(void));
 
 /* Around a driver call; they nest, and do nothing on other threads. Either may sleep, so hold no lock. */
 void weir__exit_guard_enter(void);

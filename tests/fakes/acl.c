@@ -81,6 +81,9 @@ void acl_collect(fake_stream_t *stream) {
     fake_device_t *device = &fake_devices[stream->device];
     while (stream->collecting) (void)fake_wait(WEIR_FOREVER);
     failure_t failure = {stream->failed_id, stream->device, stream->uncollected};
+    bool of_model = failure.stream >= FIRST_GRAPH_ID && acl_family() != FAMILY_310P && failure.code < MEMORY_ERROR;
+    int code = stream->uncollected;
+    if (of_model && code != 0) failure.code = MODEL_FAILED;               /* model_execute_task.cc:233 */
     failure_fn tell = failure.code != WAIT_TIMED_OUT ? on_failure : NULL; /* event_task.cc:426 */
     if (failure.code == 0) return;
     stream->error = stream->uncollected;
@@ -91,9 +94,8 @@ void acl_collect(fake_stream_t *stream) {
     fake_lock();
     stream->collecting = false;
     bool erased = stream->uncollected == 0; /* by an abort meanwhile */
-    if (stream->uncollected == (int)failure.code) stream->uncollected = 0;
-    if ((device->state & (STOP_MODE | BAD_MEMORY | DEAD)) != 0 && device->error == 0 && !erased)
-        device->error = (int)failure.code;
+    if (stream->uncollected == code) stream->uncollected = 0;
+    if ((device->state & (STOP_MODE | BAD_MEMORY | DEAD)) != 0 && device->error == 0 && !erased) device->error = code;
     fake_wake();
 }
 

@@ -15,7 +15,7 @@
 #endif
 
 enum { ABORT_TIMEOUT = 107019, DEVICE_ABORTING = 107022, STREAM_ABORTING = 107023 };
-enum { MEMORY_ERROR = 507053, LOST_HEARTBEAT = 507010 };
+enum { MODEL_FAILED = 507011, MEMORY_ERROR = 507053, LOST_HEARTBEAT = 507010 };
 
 /* A test's kernel that gives one of these stands for a copy to or from the host, or for a wait that timed out. */
 enum { HOST_COPY_FAILED = 507013, WAIT_TIMED_OUT = 107020 };

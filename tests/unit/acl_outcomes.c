@@ -273,9 +273,13 @@ CASE(an_import_keeps_its_place_for_a_subscriber) {
     assert_int_equal(OWNER(aclrtDestroyStream, native), 0);
 }
 
-CASE(a_host_function_on_an_import_holds_back_its_later_work) {
+static void need_relays(void) {
     need(WEIR_CAP_ASYNC_HOST_FN);
     need_that(driver_function("aclrtCreateEventExWithFlag") != NULL, "events that can be recorded again");
+}
+
+CASE(a_host_function_on_an_import_holds_back_its_later_work) {
+    need_relays();
     weir_stream_t stream = import(NULL);
     latch_t *latch = new_latch();
     ok(weir_stream_launch(stream, block_on, latch, NULL));
@@ -329,6 +333,98 @@ CASE(a_reset_by_the_host_program_is_named) {
     expect_message("the host program has reset the device");
 }
 
+CASE(a_failure_outlives_its_import_until_a_recovery) {
+    weir_stream_t stream = import(NULL);
+    fail_natively(NULL, AI_CORE_EXCEPTION);
+    weir_event_t event = record(stream);
+    ok(weir_stream_release(stream));
+    assert_int_equal(OWNER(aclrtSynchronizeStream, NULL), AI_CORE_EXCEPTION);
+    for (int round = 0; round < 3; round++) {
+        expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream = import(NULL), LONG));
+        if (round == 2) ok(weir_stream_recover(stream, NULL, LONG));
+        ok(weir_stream_release(stream));
+    }
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
+    assert_works(import(NULL));
+}
+
+static int fail_if_told(void *code) {
+    return atomic_load((atomic_int *)code);
+}
+
+CASE(a_launch_that_has_ended_takes_no_blame) {
+    need(WEIR_CAP_CAPTURE);
+    static atomic_int code;
+    weir_stream_t streams[] = {acquire("A"), acquire("B")};
+    ok(weir_capture_begin(streams[0], 0));
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(launch_kernel(native_of(streams[0]), fail_if_told, &code), 0);
+    weir_graph_t graph = end_capture(streams[0]);
+    code = 0;
+    ok(weir_graph_launch(graph, streams[0], NULL));
+    ok(weir_stream_synchronize(streams[0], LONG));
+    gate_t *closed = gate(streams[0]);
+    code = AI_CORE_EXCEPTION;
+    ok(weir_graph_launch(graph, streams[1], NULL));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(streams[1], LONG));
+    open_gate(closed);
+    assert_works(streams[0]);
+}
+
+CASE(a_failure_on_a_stream_that_weir_does_not_know_harms_no_other) {
+    need(WEIR_CAP_ASYNC_HOST_FN);
+    static atomic_int runs;
+    weir_stream_t streams[] = {acquire("A"), import(NULL)};
+    gate_t *gates[] = {gate(streams[0]), gate(streams[1])};
+    ok(weir_stream_launch(streams[0], bump, &runs, NULL));
+    void *native = owners_stream();
+    fail_natively(native, AI_CORE_EXCEPTION);
+    assert_int_equal(OWNER(aclrtSynchronizeStream, native), AI_CORE_EXCEPTION);
+    for (int i = 0; i < 2; i++) open_gate(gates[i]), ok(weir_stream_synchronize(streams[i], LONG));
+    assert_int_equal(OWNER(aclrtDestroyStream, native), 0);
+}
+
+CASE(a_host_function_after_its_owners_abort_does_not_hang_the_stream) {
+    need_relays();
+    need(WEIR_CAP_ABORT);
+    for (int same_import = 0; same_import < 2; same_import++, restart_rig()) {
+        static atomic_int runs;
+        weir_stream_t stream = import(NULL);
+        (void)gate(stream);
+        ok(weir_stream_launch(stream, bump, &runs, NULL));
+        weir_stream_t next = same_import ? stream : import(NULL);
+        assert_int_equal(OWNER(aclrtStreamAbort, NULL), 0);
+        expect(same_import ? WEIR_ERROR_ABORTED : WEIR_OK, weir_stream_launch(next, bump, &runs, NULL));
+        assert_int_equal(OWNER(aclrtSynchronizeStreamWithTimeout, NULL, LONG_MS), 0);
+        expect(WEIR_ERROR_ABORTED, weir_stream_synchronize(stream, LONG));
+        ok(weir_stream_recover(stream, NULL, LONG));
+        assert_works(stream);
+    }
+}
+
+CASE(imports_of_one_stream_take_one_more_between_them) {
+    need_relays();
+    static atomic_int runs;
+    weir_stream_t stream = import(NULL);
+    (void)gate(stream);
+    for (int i = 0; i < 20; i++) {
+        ok(weir_stream_launch(stream = import(NULL), bump, &runs, NULL));
+        ok(weir_stream_release(stream));
+    }
+    assert_int_equal(stats_of(rig.device).live_streams, 1);
+}
+
+CASE(a_host_function_that_is_skipped_is_dropped_although_nobody_asks) {
+    need(WEIR_CAP_ASYNC_HOST_FN);
+    static atomic_int fate;
+    gate_t *closed = gate(default_stream());
+    (void)fail_kernel(default_stream());
+    ok(weir_stream_launch(default_stream(), bump, &fate, &(weir_work_t){sizeof(weir_work_t), .dropped = count_drop}));
+    open_gate(closed);
+    (void)OWNER(aclrtSynchronizeStream, native_of(default_stream()));
+    eventually(fate == 100);
+}
+
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -351,6 +447,12 @@ int main(int argc, char **argv) {
         TEST(a_failure_does_not_carry_the_text_of_an_older_one),
         TEST(an_event_of_an_ended_capture_is_refused_although_another_has_its_id),
         TEST(a_reset_by_the_host_program_is_named),
+        TEST(a_failure_outlives_its_import_until_a_recovery),
+        TEST(a_launch_that_has_ended_takes_no_blame),
+        TEST(a_failure_on_a_stream_that_weir_does_not_know_harms_no_other),
+        TEST(a_host_function_after_its_owners_abort_does_not_hang_the_stream),
+        TEST(imports_of_one_stream_take_one_more_between_them),
+        TEST(a_host_function_that_is_skipped_is_dropped_although_nobody_asks),
     };
     return cmocka_run_group_tests_name("acl_outcomes", tests, NULL, NULL);
 }

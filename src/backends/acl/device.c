@@ -124,7 +124,7 @@ weir_status_t weir__acl_device_abort(void *self, int device) {
     if (status != WEIR_OK) return status;
     atomic_fetch_add(&device_aborts[device].successes, 1);
     atomic_store(&state->damaged, false);
-    weir__acl_forget_failures(state, NULL);
+    weir__acl_forget_failures(state);
     return check_alive(session, device);
 }
 

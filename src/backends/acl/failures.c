@@ -12,7 +12,7 @@
 #include "backends/acl/errors.h"
 #include "base/error.h"
 
-enum { MOST_UNREPORTED = 64, UNKNOWN_ID = -1 };
+enum { MOST_UNCLEARED = 64, UNKNOWN_ID = -1 };
 
 typedef struct {
     int device;
@@ -25,8 +25,8 @@ typedef struct {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static weir__acl_api_t api; /* of the last session to register */
 static weir__link_t streams = {&streams, &streams};
-static failure_t unreported[MOST_UNREPORTED];
-static size_t next_unreported;
+static failure_t uncleared[MOST_UNCLEARED];
+static size_t next_uncleared;
 
 static pthread_mutex_t registration = PTHREAD_MUTEX_INITIALIZER;
 static size_t sessions;
@@ -66,21 +66,9 @@ static bool has_id(const weir__acl_stream_t *stream, int device, int32_t id) {
 static bool has_launched(const weir__acl_stream_t *stream, int32_t id) {
     for (size_t i = 0; i < stream->listener.launch_count; i++) {
         const weir__acl_launch_t *launch = &stream->listener.launches[i];
-        if (launch->id == id && launch->number >= atomic_load(&stream->fired)) return true;
+        if (launch->id == id && launch->number > atomic_load(&stream->fired)) return true;
     }
     return false;
-}
-
-static bool blame_locked(const failure_t *failure) {
-    bool found = false;
-    WEIR__EACH_LINK (link, &streams) {
-        weir__acl_stream_t *stream = STREAM_AT(link);
-        bool ran_it = has_id(stream, failure->device, failure->id);
-        if (!ran_it && (stream->device->index != failure->device || !has_launched(stream, failure->id))) continue;
-        condemn_locked(stream, ran_it ? "a task failed" : "a task in a graph failed", failure->code);
-        found = true;
-    }
-    return found;
 }
 
 /* The stream that is at fault has halted at its task, so one that is empty cannot be it. */
@@ -92,11 +80,31 @@ static bool is_innocent(const weir__acl_stream_t *stream) {
     return api.aclrtStreamQuery(stream->native, &state) == 0 && state == WEIR__ACL_STREAM_COMPLETE;
 }
 
+/* Where streams halt, a graph's failure has a code of its own (a model failed, or its AI CPU task did). */
+static bool may_be_a_graphs(const weir__acl_stream_t *stream, const failure_t *failure) {
+    if (stream->device->index != failure->device) return false;
+    return !stream->device->session->halts_at_faults || failure->code == 507011 || failure->code == 507017 ||
+           failure->code == 507018;
+}
+
+static bool blame_locked(const failure_t *failure) {
+    bool found = false;
+    WEIR__EACH_LINK (link, &streams) {
+        weir__acl_stream_t *stream = STREAM_AT(link);
+        bool ran_it = has_id(stream, failure->device, failure->id);
+        if (!ran_it && (!may_be_a_graphs(stream, failure) || !has_launched(stream, failure->id) || is_innocent(stream)))
+            continue;
+        condemn_locked(stream, ran_it ? "a task failed" : "a task in a graph failed", failure->code);
+        found = true;
+    }
+    return found;
+}
+
 /* Only a synchronize could tell, and that would take an import's error from its owner. */
 static void suspect_all_locked(const failure_t *failure) {
     WEIR__EACH_LINK (link, &streams) {
         weir__acl_stream_t *stream = STREAM_AT(link);
-        if (stream->device->index != failure->device || is_innocent(stream)) continue;
+        if (!may_be_a_graphs(stream, failure) || is_innocent(stream)) continue;
         if (stream->imported || has_launched(stream, UNKNOWN_ID)) {
             condemn_locked(stream, "a task failed that may be part of a graph on this stream", failure->code);
         } else {
@@ -113,7 +121,7 @@ static void note_failure(void *report) {
     /* A report without a stream is of the device's memory or its link, and shows in the next call. */
     if (failure.id >= 0 && (unsigned)failure.device < WEIR__ACL_MOST_DEVICES && !weir__acl_is_notice(failure.code)) {
         if (!blame_locked(&failure)) suspect_all_locked(&failure);
-        unreported[next_unreported++ % MOST_UNREPORTED] = failure;
+        uncleared[next_uncleared++ % MOST_UNCLEARED] = failure;
         atomic_fetch_add(&failure_counts[failure.device], 1);
     }
     (void)pthread_mutex_unlock(&lock);
@@ -122,14 +130,14 @@ static void note_failure(void *report) {
 /* ---- Ids, which the driver uses again ---- */
 
 static void forget_locked(int device, int32_t id) {
-    for (failure_t *failure = unreported; failure < unreported + MOST_UNREPORTED; failure++) {
+    for (failure_t *failure = uncleared; failure < uncleared + MOST_UNCLEARED; failure++) {
         if (failure->device == device && (id == UNKNOWN_ID || failure->id == id)) failure->code = 0;
     }
 }
 
-void weir__acl_forget_failures(const weir__acl_device_t *device, const weir__acl_stream_t *stream) {
+void weir__acl_forget_failures(const weir__acl_device_t *device) {
     (void)pthread_mutex_lock(&lock);
-    forget_locked(device->index, stream != NULL ? stream->listener.id : UNKNOWN_ID);
+    forget_locked(device->index, UNKNOWN_ID);
     (void)pthread_mutex_unlock(&lock);
 }
 
@@ -142,7 +150,7 @@ static void note_life(void *native, bool created) {
         weir__acl_stream_t *stream = STREAM_AT(link);
         if (stream->native == native) atomic_store(&stream->released, stream->listener.gone = true);
     }
-    if (next_unreported > 0 && api.aclrtGetDevice(&device) == 0 && api.aclrtStreamGetId(native, &id) == 0)
+    if (next_uncleared > 0 && api.aclrtGetDevice(&device) == 0 && api.aclrtStreamGetId(native, &id) == 0)
         forget_locked(device, id);
     (void)pthread_mutex_unlock(&lock);
 }
@@ -182,7 +190,7 @@ void weir__acl_listen(weir__acl_session_t *session) {
     (void)pthread_mutex_lock(&registration);
     (void)pthread_mutex_lock(&lock);
     api = *driver;
-    if (sessions == 0) memset(unreported, 0, sizeof unreported); /* destroys have gone unheard */
+    if (sessions == 0) memset(uncleared, 0, sizeof uncleared); /* destroys have gone unheard */
     (void)pthread_mutex_unlock(&lock);
     session->hears_of_failures = hear_failures(driver, true);
     session->hears_of_destroys = session->hears_of_failures && hear_destroys(driver, true);
@@ -203,13 +211,13 @@ void weir__acl_stop_listening(const weir__acl_session_t *session) {
 /* ---- Streams ---- */
 
 static void inherit_locked(weir__acl_stream_t *stream) {
-    for (const failure_t *failure = unreported; failure < unreported + MOST_UNREPORTED; failure++) {
+    for (const failure_t *failure = uncleared; failure < uncleared + MOST_UNCLEARED; failure++) {
         if (failure->code != 0 && has_id(stream, failure->device, failure->id))
-            condemn_locked(stream, "a task had failed before the import", failure->code);
+            condemn_locked(stream, "a task had failed before the import, and no recovery has followed", failure->code);
     }
 }
 
-weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream) {
+weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream, bool forget) {
     weir__acl_session_t *session = stream->device->session;
     if (!session->hears_of_failures) return WEIR_OK;
     weir_status_t status = WEIR__ACL(session, aclrtStreamGetId, stream->native, &stream->listener.id);
@@ -217,6 +225,7 @@ weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream) {
     (void)pthread_mutex_lock(&lock);
     stream->listener.listening = true;
     weir__list_append(&streams, &stream->listener.link);
+    if (forget) forget_locked(stream->device->index, stream->listener.id);
     if (stream->imported && session->hears_of_destroys) inherit_locked(stream);
     (void)pthread_mutex_unlock(&lock);
     return WEIR_OK;
@@ -235,7 +244,7 @@ static bool make_room_locked(weir__acl_stream_t *stream, size_t wanted) {
     size_t count = stream->listener.launch_count;
     size_t ended = 0;
     if (count + wanted <= stream->listener.launch_capacity) return true;
-    while (ended < count && launches[ended].number < atomic_load(&stream->fired)) ended++;
+    while (ended < count && launches[ended].number <= atomic_load(&stream->fired)) ended++;
     if (ended > 0) memmove(launches, launches + ended, (count - ended) * sizeof *launches);
     stream->listener.launch_count = count - ended;
     size_t capacity = 2 * (count - ended + wanted);
@@ -254,7 +263,7 @@ weir_status_t weir__acl_note_launch(weir__acl_stream_t *stream, const int32_t *i
     bool fits = make_room_locked(stream, count);
     for (size_t i = 0; fits && i < count; i++) {
         stream->listener.launches[stream->listener.launch_count++] =
-            (weir__acl_launch_t){ids[i], atomic_load(&stream->records)};
+            (weir__acl_launch_t){ids[i], atomic_load(&stream->records) + 1};
     }
     (void)pthread_mutex_unlock(&lock);
     return fits ? WEIR_OK : WEIR__NO_MEMORY("a graph's launch");

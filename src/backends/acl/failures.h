@@ -9,8 +9,9 @@
 void weir__acl_listen(weir__acl_session_t *session);
 void weir__acl_stop_listening(const weir__acl_session_t *session);
 
-/* An import takes over a failure of its native stream that Weir has yet to report. */
-weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream);
+/* An import takes over a failure of its native stream, until that is recovered, aborted or destroyed. With `forget`,
+ * this is that recovery. */
+weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream, bool forget);
 void weir__acl_stop_listening_to(weir__acl_stream_t *stream);
 
 /* Notes a launch of a graph whose streams have those ids. With none, they are unknown. */
@@ -23,8 +24,8 @@ void weir__acl_condemn(weir__acl_stream_t *stream, const char *what, int code);
 uint64_t weir__acl_failure_count(const weir__acl_device_t *device);
 void weir__acl_count_failure(const weir__acl_device_t *device);
 
-/* Spares later imports the failure of a stream, or with NULL those of all on the device. */
-void weir__acl_forget_failures(const weir__acl_device_t *device, const weir__acl_stream_t *stream);
+/* Spares later imports the failures that the device has had. */
+void weir__acl_forget_failures(const weir__acl_device_t *device);
 
 /* Tells all who use the native stream that an abort begins, and that it has succeeded. */
 void weir__acl_note_abort(weir__acl_stream_t *stream, bool succeeded);

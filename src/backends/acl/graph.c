@@ -70,7 +70,9 @@ weir_status_t weir__acl_graph_launch(void *self, int device, const weir_backend_
     const graph_t *launched = graph;
     weir_status_t status = weir__acl_note_launch(stream->state, launched->ids, launched->id_count);
     if (status != WEIR_OK) return status;
-    return WEIR__ACL_ON(session, stream->state, aclmdlRIExecuteAsync, launched->native, stream->native);
+    status = WEIR__ACL_ON(session, stream->state, aclmdlRIExecuteAsync, launched->native, stream->native);
+    atomic_fetch_add(&((weir__acl_stream_t *)stream->state)->records, 1);
+    return status;
 }
 
 weir_status_t weir__acl_graph_destroy(void *self, int device, void *graph) {

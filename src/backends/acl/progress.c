@@ -82,10 +82,13 @@ static weir_status_t poll_event(const weir__acl_event_t *event, bool is_waiter) 
 
 /* A stream of Weir's is always synchronized, since only that gives its warnings. */
 static weir_status_t poll_stream(weir__acl_stream_t *stream, bool is_waiter) {
+    uint64_t records = atomic_load(&stream->records);
     weir_status_t status = check_empty(stream);
     if (status != WEIR_OK) return status == WEIR_NOT_READY ? report_pending(stream, NULL, is_waiter) : status;
-    if (stream->imported) return vouch_for_import(stream, NULL, is_waiter);
-    return is_waiter ? confirm(stream, NULL) : WEIR_ERROR_UNSUPPORTED;
+    if (!stream->imported && !is_waiter) return WEIR_ERROR_UNSUPPORTED;
+    status = stream->imported ? vouch_for_import(stream, NULL, is_waiter) : confirm(stream, NULL);
+    if (status == WEIR_OK) weir__acl_note_drained(stream, records);
+    return status;
 }
 
 static weir_status_t as_wait(weir_status_t status) {

@@ -61,8 +61,14 @@ void weir__acl_expect_strays(weir__acl_device_t *device) {
     expect_reports(device, true);
 }
 
+/* The host program's exit handlers may wait for a stream that a host function holds up. */
+static bool has_calls(void) {
+    return weir__tokens_pending(NULL);
+}
+
 static weir_status_t provide_thread(weir__acl_device_t *device) {
     weir_status_t status = WEIR_OK;
+    weir__exit_guard_await(has_calls);
     weir__lock(&device->session->lock);
     if (!device->has_report_thread) {
         status = weir__thread_start(&device->report_thread, "weir-acl-report", &device->session->affinity,

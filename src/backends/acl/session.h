@@ -1,4 +1,4 @@
-/* The state of one runtime on AscendCL. Its locks are leaves, and none is held across a call into the driver. */
+/* The state of one runtime on AscendCL. The locks here are leaves, and none is held across a call into the driver. */
 #ifndef WEIR_BACKENDS_ACL_SESSION_H
 #define WEIR_BACKENDS_ACL_SESSION_H
 
@@ -32,7 +32,7 @@ typedef struct {
 /* A launch of a graph, for each stream inside that. */
 typedef struct {
     int32_t id;      /* or -1, if the driver does not name them */
-    uint64_t number; /* of the last record ahead of it */
+    uint64_t number; /* among the stream's records */
 } weir__acl_launch_t;
 
 /* A stream, Weir's or imported. Atomics release nothing unless they say so. */
@@ -45,9 +45,9 @@ typedef struct weir__acl_stream {
     weir__acl_aborts_t device_aborts; /* when it was made or imported */
 
     /* Ordered by the core, which enqueues one call at a time. */
-    bool subscribed;                         /* to the report thread */
-    _Atomic uint64_t records;                /* so far */
-    _Atomic(struct weir__acl_relay *) relay; /* an import's, once it has had a host function; releases that */
+    bool subscribed;               /* to the report thread */
+    _Atomic uint64_t records;      /* and launches of graphs, that the driver has taken */
+    struct weir__acl_relay *relay; /* an import's, once it has had a host function */
 
     /* These are failures.c's, and guarded by its lock. */
     struct {
@@ -67,7 +67,7 @@ typedef struct weir__acl_stream {
     _Atomic uint64_t aborts; /* that have succeeded */
 
     /* These are trust.c's. */
-    _Atomic uint64_t fired;          /* the highest number of a record that has been seen to fire */
+    _Atomic uint64_t fired;          /* the highest number of a record or launch that has been seen to end */
     _Atomic uint64_t doubts_cleared; /* by a synchronize */
     _Atomic uint64_t good_since;     /* the work that is not known to be good began after this time */
     _Atomic uint64_t failures_seen;  /* the device's count, when that last read as normal */
@@ -109,6 +109,7 @@ struct weir__acl_device {
     bool has_report_thread;
     uv_thread_t report_thread;
     size_t subscribers;
+    weir__link_t relays;
     bool launched;   /* since the report thread last timed out */
     bool has_strays; /* the driver may hold callbacks that no token stands for */
 };

@@ -110,7 +110,7 @@ weir_status_t weir__acl_stream_create(void *self, int device, weir_priority_t pr
     status = add_state(&session->devices[device], out);
     if (status == WEIR_OK) {
         ((weir__acl_stream_t *)out->state)->stops = mode == WEIR__ACL_STOP_ON_FAILURE;
-        status = weir__acl_listen_to(out->state);
+        status = weir__acl_listen_to(out->state, false);
     }
     if (status == WEIR_OK) status = set_mode(session, device, out->native, mode);
     if (status == WEIR_OK) return WEIR_OK;
@@ -155,7 +155,8 @@ weir_status_t weir__acl_import_open(void *self, int device, weir_backend_stream_
                           "stream's owner; use a stream of Weir's, or a later CANN");
     }
     weir_status_t status = add_state(&session->devices[device], stream);
-    if (status == WEIR_OK) status = weir__acl_listen_to(stream->state);
+    if (status == WEIR_OK)
+        status = weir__acl_listen_to(stream->state, (stream->flags & WEIR_BACKEND_STREAM_RECOVERED) != 0);
     if (status != WEIR_OK) free_state(stream->state);
     return status;
 }

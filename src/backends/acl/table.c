@@ -124,6 +124,7 @@ static weir_status_t start(weir__acl_session_t *session) {
     for (int device = 0; device < session->device_count; device++) {
         session->devices[device].session = session;
         session->devices[device].index = device;
+        weir__list_init(&session->devices[device].relays);
     }
     learn_chip(session);
     return weir__condlock_init(&session->lock);

@@ -90,6 +90,10 @@ void weir__acl_note_fired(const weir__acl_event_t *event) {
     raise_to(&event->stream->good_since, event->time);
 }
 
+void weir__acl_note_drained(weir__acl_stream_t *stream, uint64_t records) {
+    raise_to(&stream->fired, records);
+}
+
 /* ---- Faults ---- */
 
 /* The driver will not repeat the error, so one that may be a task's counts as that. */
@@ -101,7 +105,6 @@ static weir_status_t fail_task(weir__acl_stream_t *stream, weir__acl_error_t err
         error.status = WEIR_ERROR_STREAM_FAULT;
     }
     weir__acl_keep_fault(stream, &error);
-    if (weir__is_fault(error.status)) weir__acl_forget_failures(stream->device, stream);
     return weir__acl_report(stream->device->session, &error);
 }
 
@@ -134,7 +137,6 @@ weir_status_t weir__acl_recall(weir__acl_stream_t *stream, bool at_once) {
 weir_status_t weir__acl_recall_locally(weir__acl_stream_t *stream) {
     if (atomic_load(&stream->failed_at) == 0) return check_aborts_and_fault(stream);
     int code = stream->failure_code;
-    weir__acl_forget_failures(stream->device, stream);
     return stream->device->session->host->fail(WEIR_ERROR_STREAM_FAULT, code, "%s%s%s", stream->failure,
                                                code != 0 ? ": " : "", code != 0 ? weir__acl_meaning(code) : "");
 }

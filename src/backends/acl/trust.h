@@ -25,6 +25,9 @@ bool weir__acl_judge(weir__acl_stream_t *stream);
 /* Notes that the work ahead of the event is good. */
 void weir__acl_note_fired(const weir__acl_event_t *event);
 
+/* The same for a stream that was found empty after it had that many records. */
+void weir__acl_note_drained(weir__acl_stream_t *stream, uint64_t records);
+
 /* Synchronizes a stream of Weir's, which ends all doubt about the work now on it. TIMEOUT if that takes long. */
 weir_status_t weir__acl_confirm(weir__acl_stream_t *stream);
 

@@ -290,7 +290,8 @@ static weir_status_t exchange_import(const weir__device_t *device, const weir_ba
 
 weir_status_t weir__driver_exchange_import(weir__device_t *device, const weir_backend_stream_t *old, void *native,
                                            weir_backend_stream_t *out) {
-    if (out != NULL) *out = (weir_backend_stream_t){sizeof *out, native, NULL, WEIR_BACKEND_STREAM_IMPORTED};
+    uint64_t flags = WEIR_BACKEND_STREAM_IMPORTED | (old != NULL ? WEIR_BACKEND_STREAM_RECOVERED : 0);
+    if (out != NULL) *out = (weir_backend_stream_t){sizeof *out, native, NULL, flags};
     if (device->driver->backend.import_open == NULL || (old == NULL && out == NULL)) return WEIR_OK;
     weir__binding_t binding;
     weir_status_t status = weir__bind_relaxed(&binding, device, NULL);

@@ -2,7 +2,7 @@
 
 #include "base/thread.h"
 #include "core/stream/private.h"
-#include "core/wait/poll.h"
+#include "core/wait/waiter.h"
 
 static int call_host_function(void *fn, void *arg) {
     return (*(weir_host_fn *)fn)(arg);
@@ -40,7 +40,10 @@ WEIR__HOT static int run_operation(weir_backend_call_t *call) {
     weir__operation_t *operation = (weir__operation_t *)call;
     weir__timeline_t *timeline = operation->host.timeline;
     uint64_t value = operation->host.value;
-    if (!weir__check_ahead_of_call(timeline, value) || value > weir__last_healthy(timeline).value ||
+    bool is_behind_fault = !weir__check_ahead_of_call(timeline, value);
+    /* A waiter gets the driver's own words for it, and `dropped` then runs. */
+    if (is_behind_fault) (void)weir__waiter_request((weir__sync_point_t){timeline, value, NULL}, WEIR__TO_LOOK, false);
+    if (is_behind_fault || value > weir__last_healthy(timeline).value ||
         atomic_exchange(&operation->host.claimed, true)) {
         weir__propagation_pass(timeline->driver); /* before the device lets go of the streams that wait for this */
         return 0;
