@@ -26,6 +26,7 @@ set(weir_sources
   core/driver/event.c
   core/driver/open.c
   core/driver/selection.c
+  core/timeline/accesses.c
   core/timeline/capture.c
   core/timeline/dropped.c
   core/timeline/fault.c
@@ -39,23 +40,28 @@ set(weir_sources
   core/wait/wait.c
   core/wait/waiter.c
   core/stream/admission.c
-  core/stream/graph.c
+  core/stream/capture.c
+  core/stream/graphs.c
+  core/stream/import.c
   core/stream/recording.c
   core/stream/stream.c
   core/stream/submit.c
   core/stream/work.c
   core/memory/allocation.c
   core/memory/batch.c
-  core/memory/batch_check.c
-  core/memory/copy.c
+  core/memory/check.c
+  core/memory/convert.c
   core/memory/deferred.c
   core/memory/fill.c
-  core/memory/host_writes.c
+  core/memory/memory.c
   core/memory/peer.c
   core/memory/registration.c
+  core/memory/sources.c
   core/memory/staging.c
+  core/memory/steps.c
   core/recovery/recovery.c
   core/recovery/stages.c
+  core/pool/imports.c
   core/pool/pool.c
   core/pool/slots.c
   core/api/close.c

@@ -341,7 +341,8 @@ struct weir_backend {
     weir_status_t (*peer_enable)(void *self, int device, int peer);
 
     /* For a backend that keeps state for imported streams; the first needs the third. It may set `state` and add flags,
-     * or refuse. The stream's recovery opens another import, and then closes this one. */
+     * or refuse. If `state` is set already, a released import is being taken up again, and both stay as they are.
+     * The stream's recovery opens another import, and then closes this one. */
     weir_status_t (*import_open)(void *self, int device, weir_backend_stream_t *stream);
 
     /* Unbound, perhaps repeatedly or inside a host function, and must not call the driver. Once it has returned, no

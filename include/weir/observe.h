@@ -59,6 +59,9 @@ WEIR_API weir_status_t weir_memory_defer(weir_device_t device, const weir_stream
 /* [driver] Asks about the streams that the device's deferred frees wait for, and carries out those that are due. */
 WEIR_API weir_status_t weir_memory_collect(weir_device_t device);
 
+/* [local] Whether the handle is live. It takes no lock. */
+WEIR_API bool weir_stream_is_live(weir_stream_t stream);
+
 /* [local] How many captures weir_capture_begin has open in this process. It is one load. */
 WEIR_API unsigned weir_capture_count(void);
 

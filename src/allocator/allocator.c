@@ -41,6 +41,7 @@ static void retain_and_unlock(weir__allocator_t *allocator) {
 
 static weir_status_t release(weir__allocator_t *allocator, weir_status_t status) {
     weir__slot_release(&allocator->slot);
+    weir__exception_bring_back();
     return status;
 }
 
@@ -69,7 +70,7 @@ weir_status_t weir_allocator_destroy(weir_allocator_t allocator) {
     LOCK(locked, allocator);
     weir__slot_retain(&locked->slot);
     (void)weir__slot_invalidate(&locked->slot);
-    return release(locked, unlock(locked, WEIR_OK));
+    return WEIR__FINISH(release(locked, unlock(locked, WEIR_OK)));
 }
 
 /* ---- Blocks ---- */
@@ -113,6 +114,10 @@ WEIR__OUTLINED static weir_status_t alloc_slowly(weir__allocator_t *allocator, w
     if (pool == NULL) return release(allocator, WEIR__NO_MEMORY("the stream's pool"));
     status = weir__segments_alloc(allocator, pool, size, out);
     weir__mutex_lock(&allocator->lock);
+    if (status == WEIR_OK && weir__exception_set_aside()) { /* so the caller will not get the block */
+        weir__cache_free(&allocator->cache, weir__cache_block(&allocator->cache, *out));
+        *out = NULL;
+    }
     weir__block_pool_release(&allocator->cache, pool);
     return release(allocator, unlock(allocator, status));
 }
@@ -120,7 +125,7 @@ WEIR__OUTLINED static weir_status_t alloc_slowly(weir__allocator_t *allocator, w
 weir_status_t weir_allocator_alloc(weir_allocator_t allocator, weir_stream_t stream, size_t size, void **out) {
     WEIR__REQUIRE(out);
     LOCK(locked, allocator);
-    weir__block_pool_t *pool = size - 1 < PTRDIFF_MAX / 2 && !may_be_capturing(locked)
+    weir__block_pool_t *pool = size - 1 < PTRDIFF_MAX / 2 && !may_be_capturing(locked) && weir_stream_is_live(stream)
                                    ? weir__block_pool_find(&locked->cache, stream.id, 0)
                                    : NULL;
     void *pointer = pool != NULL ? weir__cache_alloc(&locked->cache, pool, size) : NULL;

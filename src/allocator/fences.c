@@ -111,10 +111,21 @@ static bool take_in_passed(weir__allocator_t *allocator) {
     return returned;
 }
 
+static int call_collect(void *device, void *unused) {
+    (void)unused;
+    return (int)weir_memory_collect(*(weir_device_t *)device);
+}
+
+weir_status_t weir__collect(weir_device_t device) {
+    int result = weir__call(call_collect, &device, NULL);
+    (void)weir__exception_set_aside();
+    return result != WEIR__THREW ? weir__passed_on((weir_status_t)result) : WEIR_OK;
+}
+
 void weir__fences_settle(weir__allocator_t *allocator) {
     for (int round = 0; round < 2; round++) {
         weir__fences_place(allocator, true);
-        if (atomic_load(&allocator->fences->references) > 1) (void)weir_memory_collect(allocator->device);
+        if (atomic_load(&allocator->fences->references) > 1) (void)weir__collect(allocator->device);
         if (!take_in_passed(allocator)) break;
     }
 }

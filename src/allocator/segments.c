@@ -2,6 +2,7 @@
 #include <weir/observe.h>
 
 #include "allocator/state.h"
+#include "base/ranges.h"
 
 #define MIB ((size_t)1 << 20)
 
@@ -58,7 +59,7 @@ weir_status_t weir__segments_trim(weir__allocator_t *allocator, bool pending_too
         if (result != WEIR_OK && result != WEIR_ERROR_CAPTURING) status = result;
     }
     weir__mutex_unlock(&allocator->lock);
-    return status == WEIR_OK ? weir__passed_on(weir_memory_collect(allocator->device)) : status;
+    return status == WEIR_OK ? weir__collect(allocator->device) : status;
 }
 
 /* What Weir will not take now, it frees at close. */
@@ -148,11 +149,20 @@ static void *alloc_cached(weir__allocator_t *allocator, weir__block_pool_t *pool
     return pointer;
 }
 
+/* It carries out deferred calls too. */
+static int call_alloc(void *device, void *segment) {
+    weir__range_t *range = segment;
+    return (int)weir_memory_alloc(*(weir_device_t *)device, WEIR_MEMORY_DEVICE, range->size, &range->start);
+}
+
 static weir_status_t alloc_fresh(weir__allocator_t *allocator, weir__block_pool_t *pool, size_t size, size_t reserve,
                                  void **out) {
-    void *start = NULL;
-    weir_status_t status = weir__passed_on(weir_memory_alloc(allocator->device, WEIR_MEMORY_DEVICE, reserve, &start));
-    if (status != WEIR_OK) return status;
+    weir__range_t segment = {NULL, reserve};
+    int result = weir__call(call_alloc, &allocator->device, &segment);
+    (void)weir__exception_set_aside();
+    void *start = segment.start;
+    if (start == NULL)
+        return result != WEIR__THREW ? weir__passed_on((weir_status_t)result) : WEIR__NO_MEMORY("a segment");
     weir__mutex_lock(&allocator->lock);
     bool added =
         weir__segment_add(&allocator->cache, start, reserve, weir__block_size(size) <= WEIR__LARGEST_SMALL_BLOCK);

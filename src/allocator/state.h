@@ -19,6 +19,10 @@ typedef struct {
     weir__cache_t cache;
 } weir__allocator_t;
 
+/* weir_memory_collect. It runs the program's deferred callbacks, whose exception is set aside until the public call
+ * ends. */
+weir_status_t weir__collect(weir_device_t device);
+
 /* NULL if there is no memory. What is still pending at the release frees itself. */
 struct weir__fences *weir__fences_create(void);
 void weir__fences_release(struct weir__fences *fences);

@@ -10,6 +10,7 @@ typedef void (*rethrow_fn)(struct _Unwind_Exception *exception) __attribute__((n
 
 _Alignas(WEIR__CACHE_LINE) _Atomic unsigned weir__caught_count;
 static _Thread_local struct _Unwind_Exception *caught;
+static _Thread_local struct _Unwind_Exception *aside; /* it still counts as caught */
 
 /* The process's unwinder, which libweir need not link: only a program that has one can throw. */
 static rethrow_fn find_rethrow(void) {
@@ -48,17 +49,34 @@ WEIR__OUTLINED static int call_and_catch(int (*fn)(void *, void *), void *first,
     return weir__has_thrown() ? WEIR__THREW : result;
 }
 
+static void drop_caught(void) {
+    struct _Unwind_Exception *exception = caught;
+    if (exception == NULL) return;
+    caught = NULL;
+    atomic_fetch_sub_explicit(&weir__caught_count, 1, memory_order_relaxed);
+    if (exception->exception_cleanup != NULL) exception->exception_cleanup(_URC_FOREIGN_EXCEPTION_CAUGHT, exception);
+}
+
+bool weir__exception_set_aside(void) {
+    if (aside != NULL) drop_caught();
+    if (aside == NULL) aside = caught;
+    caught = NULL;
+    return aside != NULL;
+}
+
+void weir__exception_bring_back(void) {
+    if (aside == NULL) return;
+    drop_caught();
+    caught = aside;
+    aside = NULL;
+}
+
 /* The calls that this callback makes must not throw an earlier one's exception. That one is kept; a second is not. */
 WEIR__COLD static int call_after_a_throw(int (*fn)(void *, void *), void *first, void *second) {
     struct _Unwind_Exception *earlier = caught;
     caught = NULL;
     int result = call_and_catch(fn, first, second);
-    struct _Unwind_Exception *later = caught;
-    if (later != NULL) {
-        caught = NULL;
-        atomic_fetch_sub_explicit(&weir__caught_count, 1, memory_order_relaxed);
-        if (later->exception_cleanup != NULL) later->exception_cleanup(_URC_FOREIGN_EXCEPTION_CAUGHT, later);
-    }
+    drop_caught();
     caught = earlier;
     return result;
 }

@@ -19,6 +19,11 @@ int weir__call(int (*fn)(void *first, void *second), void *first, void *second);
 /* Whether a callback of the public call now running on this thread has thrown. */
 bool weir__has_thrown(void);
 
+/* For a library on top of Weir, whose calls to Weir would throw it again: puts the exception, if there is one, out of
+ * their sight; and brings it back, for weir__finish. The first gives whether one is set aside. */
+bool weir__exception_set_aside(void);
+void weir__exception_bring_back(void);
+
 /* Of all threads, so that a call need not look at its own; relaxed. */
 extern _Atomic unsigned weir__caught_count;
 

@@ -107,8 +107,10 @@ static void free_spares(void) {
 
 void weir__slot_give_back(weir__slot_t *slot) {
     slot->owner = NULL;
-    /* A slot that has used up its generations rests for good, so that no handle is issued twice. */
-    if (atomic_load_explicit(&slot->state, memory_order_relaxed) >> WEIR__GENERATION_SHIFT == LAST_GENERATION) return;
+    /* A slot that has used up its generations rests for good, so that no handle is issued twice. A tag may take one
+     * more. */
+    if (atomic_load_explicit(&slot->state, memory_order_relaxed) >> WEIR__GENERATION_SHIFT >= LAST_GENERATION - 1)
+        return;
     weir__slot_t **spare = &weir__thread()->spare_slots[slot->table->kind];
     if (*spare == NULL && weir__thread_at_exit(&weir__thread()->spare_slots_hook, free_spares)) {
         *spare = slot;

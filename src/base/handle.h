@@ -133,6 +133,17 @@ static inline uint64_t weir__handle_generation(uint64_t id) {
     return (id >> WEIR__INDEX_BITS) & ((UINT64_C(1) << WEIR__GENERATION_BITS) - 1);
 }
 
+/* One bit that a taken slot's handle carries for its owner: the generation's lowest. */
+static inline void weir__slot_tag(weir__slot_t *slot, bool tag) {
+    uint64_t state = atomic_load_explicit(&slot->state, memory_order_relaxed);
+    uint64_t step = ((state >> WEIR__GENERATION_SHIFT) ^ tag) & 1;
+    atomic_store_explicit(&slot->state, state + (step << WEIR__GENERATION_SHIFT), memory_order_relaxed);
+}
+
+static inline bool weir__handle_tag(uint64_t id) {
+    return (weir__handle_generation(id) & 1) != 0;
+}
+
 /* A handle in 48 bits, without what all of its table's share; and back. */
 static inline uint64_t weir__handle_shorten(uint64_t id) {
     return id & ((UINT64_C(1) << (WEIR__INDEX_BITS + WEIR__GENERATION_BITS)) - 1);

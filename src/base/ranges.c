@@ -22,18 +22,23 @@ void weir__ranges_remove(weir__ranges_t *ranges, weir__range_t *range) {
     (void)tdelete(range, &ranges->root, compare);
 }
 
+void weir__ranges_clear(weir__ranges_t *ranges, void (*dispose)(void *range)) {
+    if (ranges->root != NULL) tdestroy(ranges->root, dispose);
+    ranges->root = NULL;
+}
+
 void *weir__ranges_find(const weir__ranges_t *ranges, const void *address) {
     weir__range_t key = {(void *)address, 1};
     void *const *node = tfind(&key, &ranges->root, compare);
     return node != NULL ? *node : NULL;
 }
 
-/* The tree finds any range that overlaps. Trying the start first makes the usual case one look-up. */
+/* The tree finds any range that overlaps. */
 void *weir__ranges_first_in(const weir__ranges_t *ranges, weir__range_t within) {
-    weir__range_t *first = weir__ranges_find(ranges, within.start);
-    if (first != NULL) return first;
+    weir__range_t *first = NULL;
     for (void *const *node; (node = tfind(&within, &ranges->root, compare)) != NULL;) {
         first = *node;
+        if ((uintptr_t)first->start <= (uintptr_t)within.start) break;
         within.size = (uintptr_t)first->start - (uintptr_t)within.start;
     }
     return first;

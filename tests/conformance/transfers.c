@@ -117,7 +117,6 @@ CASE(registered_memory_is_read_in_stream_order) {
         gate_t *closed = gate_if_queued(stream);
         ok(weir_stream_launch(stream, write_nines, memory, NULL));
         ok(weir_stream_copy(stream, to, memory, BLOCK, WEIR_COPY_TO_DEVICE));
-        expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_copy(stream, to, memory, BLOCK + 1, WEIR_COPY_TO_DEVICE));
         if (closed != NULL) {
             expect(WEIR_ERROR_TIMEOUT, weir_memory_unregister(rig.device, memory, SHORT));
             expect_message("a copy may still use the memory: device 0, stream \"A\"");

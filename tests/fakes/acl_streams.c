@@ -58,9 +58,9 @@ FAKE_API(aclrtSetStreamFailureMode, void *handle, uint64_t mode) {
     return 0;
 }
 
-static bool has_only_probes(const fake_stream_t *stream) {
+static bool has_only_records(const fake_stream_t *stream) {
     const fake_command_t *command = stream->head;
-    while (command != NULL && command->kind == FAKE_RECORD && command->marker->is_probe) command = command->next;
+    while (command != NULL && command->kind == FAKE_RECORD) command = command->next;
     return stream->head != NULL && command == NULL;
 }
 
@@ -69,7 +69,7 @@ static void destroy(void *handle) {
     take_stream_lock();
     acl_announce_destroy(fake_stream(handle));
     (void)fake_await_drop(fake_stream(handle), 0);
-    while (has_only_probes(fake_stream(handle))) (void)fake_wait(WEIR_FOREVER);
+    while (has_only_records(fake_stream(handle))) (void)fake_wait(WEIR_FOREVER);
     bool was_last = fake_stream(handle)->has_host_functions;
     fake_stream_destroy(fake_stream(handle));
     for (const fake_stream_t *other = fake_streams; other != NULL; other = other->next)
@@ -80,7 +80,7 @@ static void destroy(void *handle) {
 /* Both destroys delete the stream even when they fail (context.cc:1004). */
 FAKE_API(aclrtDestroyStream, void *handle) {
     FAKE_ENTER_REGARDLESS();
-    FAKE_REQUIRE(fake_stream(handle)->head == NULL || has_only_probes(fake_stream(handle)));
+    FAKE_REQUIRE(fake_stream(handle)->head == NULL || has_only_records(fake_stream(handle)));
     destroy(handle);
     return injected;
 }
@@ -185,8 +185,7 @@ FAKE_API(aclrtCreateEvent, void **out) {
 FAKE_API(aclrtCreateEventWithFlag, void **out, uint32_t flags) {
     FAKE_ENTER();
     FAKE_REQUIRE(flags == PROGRESS);
-    fake_event_t *event = *out = fake_event_create(PLAIN | PROGRESS);
-    event->is_probe = event->reusable = true;
+    *out = fake_probe_create(PLAIN | PROGRESS);
     return 0;
 }
 
@@ -296,7 +295,7 @@ FAKE_API(aclrtSubscribeReport, uint64_t thread, void *handle) {
 FAKE_API(aclrtUnSubscribeReport, uint64_t thread, void *handle) {
     FAKE_ENTER();
     fake_stream_t *stream = fake_stream(handle);
-    FAKE_REQUIRE(stream->subscriber == thread && (stream->head == NULL || has_only_probes(stream)));
+    FAKE_REQUIRE(stream->subscriber == thread && (stream->head == NULL || has_only_records(stream)));
     stream->subscriber = 0;
     return 0;
 }

@@ -44,7 +44,7 @@ typedef struct {
 
     void (*set)(const fake_settings_t *settings);
     void (*stats)(int device, weir_sim_stats_t *out);
-    /* Also counts "captured" commands, "violations" of capture's rules, "graphs" that are alive, and
+    /* Also counts "captured" commands, "violations" of capture's rules, "graphs" and "probes" that are alive, and
      * "spins": threads of the driver's that have begun to spin for good. */
     uint64_t (*calls)(const char *function);
 

@@ -389,12 +389,23 @@ fake_event_t *fake_event(void *handle) {
     return event;
 }
 
-fake_event_t *fake_event_create(unsigned flags) {
-    weir_sim_stats_t *stats = &fake_device()->stats;
-    if (++stats->live_events > stats->peak_events) stats->peak_events = stats->live_events;
+static fake_event_t *add_event(unsigned flags) {
     fake_event_t *event = zeroed(sizeof *event);
     *event = (fake_event_t){.next = events, .magic = LIVE_EVENT, .device = fake_bound_device(), .flags = flags};
     return events = event;
+}
+
+fake_event_t *fake_event_create(unsigned flags) {
+    weir_sim_stats_t *stats = &fake_device()->stats;
+    if (++stats->live_events > stats->peak_events) stats->peak_events = stats->live_events;
+    return add_event(flags);
+}
+
+fake_event_t *fake_probe_create(unsigned flags) {
+    fake_event_t *event = add_event(flags);
+    event->is_probe = event->reusable = true;
+    fake_count("probes");
+    return event;
 }
 
 static void forget_marker(fake_event_t *event, bool may_be_queued) {
@@ -407,7 +418,7 @@ static void forget_marker(fake_event_t *event, bool may_be_queued) {
 void fake_event_destroy(fake_event_t *event) {
     forget_marker(event, event->is_probe);
     event->magic = 0;
-    fake_devices[event->device].stats.live_events--;
+    --*(event->is_probe ? count_of("probes") : &fake_devices[event->device].stats.live_events);
 }
 
 int fake_record(fake_stream_t *stream, fake_event_t *event) {

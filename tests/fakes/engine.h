@@ -201,6 +201,7 @@ bool fake_run_callback(uint64_t thread, int device, uint64_t deadline);
 /* A live event of any device. */
 fake_event_t *fake_event(void *handle);
 fake_event_t *fake_event_create(unsigned flags);
+fake_event_t *fake_probe_create(unsigned flags);
 void fake_event_destroy(fake_event_t *event);
 int fake_record(fake_stream_t *stream, fake_event_t *event);
 int fake_wait_event(fake_stream_t *stream, const fake_event_t *event);

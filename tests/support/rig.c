@@ -154,6 +154,7 @@ int rig_teardown(void **state) {
 
     weir_sim_stats_t left = count_leftovers();
     uint64_t graphs = rig.fake != NULL ? rig.fake->calls("graphs") : 0;
+    if (rig.fake != NULL) left.live_events += rig.fake->calls("probes");
     if (rig.fake != NULL) left.misuses = rig.fake->calls("violations");
     if (rig.fake != NULL) rig.fake->reset();
     close_if_open(witness);

@@ -231,6 +231,19 @@ weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream, bool forget) {
     return WEIR_OK;
 }
 
+weir_status_t weir__acl_listen_again(weir__acl_stream_t *import) {
+    int32_t id = 0;
+    weir_status_t status = WEIR__ACL(import->device->session, aclrtStreamGetId, import->native, &id);
+    if (status != WEIR_OK) return status;
+    (void)pthread_mutex_lock(&lock);
+    import->listener.id = id;
+    import->listener.gone = false;
+    if (import->device->session->hears_of_destroys) inherit_locked(import);
+    atomic_store(&import->released, false);
+    (void)pthread_mutex_unlock(&lock);
+    return WEIR_OK;
+}
+
 void weir__acl_stop_listening_to(weir__acl_stream_t *stream) {
     (void)pthread_mutex_lock(&lock);
     if (stream->listener.listening) weir__list_remove(&stream->listener.link);

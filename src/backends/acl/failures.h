@@ -14,6 +14,9 @@ void weir__acl_stop_listening(const weir__acl_session_t *session);
 weir_status_t weir__acl_listen_to(weir__acl_stream_t *stream, bool forget);
 void weir__acl_stop_listening_to(weir__acl_stream_t *stream);
 
+/* For a released import that is taken up again. Its handle may be a new stream's by now. */
+weir_status_t weir__acl_listen_again(weir__acl_stream_t *import);
+
 /* Notes a launch of a graph whose streams have those ids. With none, they are unknown. */
 weir_status_t weir__acl_note_launch(weir__acl_stream_t *stream, const int32_t *ids, size_t count);
 

@@ -154,6 +154,7 @@ weir_status_t weir__acl_import_open(void *self, int device, weir_backend_stream_
                           "this CANN tells of a failed task only to a synchronize, which would take the error from the "
                           "stream's owner; use a stream of Weir's, or a later CANN");
     }
+    if (stream->state != NULL) return weir__acl_listen_again(stream->state);
     weir_status_t status = add_state(&session->devices[device], stream);
     if (status == WEIR_OK)
         status = weir__acl_listen_to(stream->state, (stream->flags & WEIR_BACKEND_STREAM_RECOVERED) != 0);

@@ -5,7 +5,8 @@
 #include "core/memory/memory.h"
 #include "core/pool/pool.h"
 #include "core/recovery/stages.h"
-#include "core/stream/graph.h"
+#include "core/stream/capture.h"
+#include "core/stream/import.h"
 #include "core/timeline/capture.h"
 #include "core/timeline/fault.h"
 #include "core/timeline/operation.h"
@@ -225,7 +226,7 @@ static weir_status_t close_runtime(weir__runtime_t *runtime, uint64_t timeout) {
     }
     set_phase(runtime, WEIR__DRAINING);
     WEIR__EACH_DEVICE (device, driver) {
-        WEIR__EACH_STREAM (stream, device) weir__stream_leave_import(stream);
+        WEIR__EACH_STREAM (stream, device) weir__import_leave(stream);
     }
     uint64_t deadline = weir__drain_deadline(driver, timeout);
     (void)for_each_timeline(driver, deadline, discard_late_capture);

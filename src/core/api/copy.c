@@ -1,29 +1,7 @@
 /* The calls that copy and fill. */
-#include "core/memory/copy.h"
-
 #include "core/api/lease.h"
 #include "core/memory/batch.h"
 #include "core/stream/submit.h"
-
-WEIR__HOT weir_status_t weir_stream_copy(weir_stream_t stream, void *dst, const void *src, size_t size,
-                                         weir_copy_t direction) {
-    WEIR__RETAIN_STREAM(lease, stream);
-    weir_status_t status = WEIR_OK;
-    if ((unsigned)direction > WEIR_COPY_ON_DEVICE) {
-        status = WEIR__INVALID("unknown direction %d", (int)direction);
-    } else if (size == 0) {
-        status = weir__enqueue_nothing(lease->stream);
-    } else {
-        status = weir__copy(lease->stream, &(weir__copy_t){"copy", dst, src, size, size, direction, NULL});
-    }
-    return WEIR__FINISH_STREAM(lease, status);
-}
-
-weir_status_t weir_stream_fill(weir_stream_t stream, void *dst, uint8_t value, size_t size) {
-    WEIR__RETAIN_STREAM(lease, stream);
-    return WEIR__FINISH_STREAM(lease, size > 0 ? weir__fill(lease->stream, dst, value, size)
-                                               : weir__enqueue_nothing(lease->stream));
-}
 
 static weir_status_t copy_batch(weir__stream_t *stream, weir__batch_t *batch) {
     if ((unsigned)batch->direction > WEIR_COPY_ON_DEVICE)
@@ -33,6 +11,19 @@ static weir_status_t copy_batch(weir__stream_t *stream, weir__batch_t *batch) {
     if (batch->count > PTRDIFF_MAX / sizeof *batch->ranges)
         return WEIR__INVALID("a count of %zu overflows the address space", batch->count);
     return weir__copy_batch(stream, batch);
+}
+
+WEIR__HOT weir_status_t weir_stream_copy(weir_stream_t stream, void *dst, const void *src, size_t size,
+                                         weir_copy_t direction) {
+    WEIR__RETAIN_STREAM(lease, stream);
+    weir__batch_t batch = {"copy", &(weir_copy_range_t){dst, src, size}, 1, direction, .single = true};
+    return WEIR__FINISH_STREAM(lease, copy_batch(lease->stream, &batch));
+}
+
+weir_status_t weir_stream_fill(weir_stream_t stream, void *dst, uint8_t value, size_t size) {
+    WEIR__RETAIN_STREAM(lease, stream);
+    return WEIR__FINISH_STREAM(lease, size > 0 ? weir__fill(lease->stream, dst, value, size)
+                                               : weir__enqueue_nothing(lease->stream));
 }
 
 weir_status_t weir_stream_copy_batch(weir_stream_t stream, const weir_copy_range_t *ranges, size_t count,

@@ -6,7 +6,7 @@
 #include "core/api/runtime.h"
 #include "core/memory/memory.h"
 #include "core/pool/pool.h"
-#include "core/stream/graph.h"
+#include "core/stream/capture.h"
 #include "core/stream/stream.h"
 #include "core/stream/submit.h"
 #include "core/wait/wait.h"
@@ -70,7 +70,7 @@ weir_status_t weir_device_visit_streams(weir_device_t device, weir_visit_fn fn, 
 
 static weir_status_t await_replacement(weir__timeline_t *timeline, uint64_t deadline) {
     for (;;) {
-        weir_status_t status = weir__pool_replace(timeline, deadline);
+        weir_status_t status = weir__pool_replace(timeline, deadline, false);
         if (weir__is_retired(timeline)) return WEIR_OK;
         if (status != WEIR_NOT_READY) return status;
         if ((status = weir__device_report(timeline->stream->device)) != WEIR_OK) return status;

@@ -1,12 +1,11 @@
 /* The calls that capture and launch graphs. */
 #include <weir/observe.h>
 
-#include "core/stream/graph.h"
+#include "core/stream/capture.h"
 
 #include "base/arguments.h"
 #include "core/api/lease.h"
 #include "core/api/stream.h"
-#include "core/memory/host_writes.h"
 #include "core/wait/poll.h"
 
 typedef struct {
@@ -76,7 +75,6 @@ weir_status_t weir_graph_launch(weir_graph_t graph, weir_stream_t stream, const 
     weir_status_t status = weir__check_same_runtime(retained->handle.runtime, lease->handle.runtime, "graph");
     if (status == WEIR_OK) status = weir__work_read(work, &checked);
     if (status == WEIR_OK) status = weir__graph_launch(retained->graph, lease->stream, &checked);
-    if (status == WEIR_OK) weir__host_writes_declare(lease->stream, &checked);
     weir__handle_release(retained);
     return WEIR__FINISH_STREAM(lease, status);
 }

@@ -24,6 +24,7 @@ static uint64_t first_holds(uint64_t id, uint64_t kind) {
 
 static weir_status_t publish(weir__lease_t *lease, weir__stream_t *stream, weir__pool_slot_t *slot,
                              weir_stream_t *out) {
+    weir__slot_tag(&lease->handle.slot, weir__is_imported(stream));
     uint64_t id = weir__slot_id(&lease->handle.slot);
     uint64_t kind = stream->kind == WEIR_STREAM_POOLED ? POOLED : 0;
     lease->stream = stream;

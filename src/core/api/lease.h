@@ -18,6 +18,11 @@ typedef struct {
 
 extern weir__table_t weir__leases;
 
+/* A handle tells this even when it is stale. */
+static inline bool weir__was_import(uint64_t id) {
+    return weir__handle_tag(id);
+}
+
 /* Gives a stream the handle that it has until close. */
 weir_status_t weir__lease_create_permanent(weir__stream_t *stream);
 

@@ -71,12 +71,13 @@ static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *d
     bool found = false;
     WEIR__EACH_DEVICE (device, driver) {
         WEIR__EACH_STREAM (stream, device) {
+            if (weir__is_imported(stream) != weir__was_import(id)) continue;
             weir__stream_lock(stream);
             bool had_it = atomic_load(&stream->handle) == id;
             bool may_have_it = had_it || weir__stream_settings_locked(stream)->inherited == stream->generation + 1;
             found = found || had_it;
             weir__stream_unlock(stream);
-            if (may_have_it && status == WEIR_OK) status = weir__deferred_add(deferred, stream);
+            if (may_have_it && status == WEIR_OK) status = weir__deferred_add(deferred, stream, true);
         }
     }
     *incomplete = *incomplete || !found;
@@ -92,7 +93,7 @@ static weir_status_t add_stream(weir__deferred_t **deferred, weir__runtime_t *ru
     weir_status_t status = weir__check_same_runtime(lease->handle.runtime, runtime, "stream");
     if (status == WEIR_OK)
         status = weir__check_not_seen_capturing(lease->stream, "each of its launches may use the memory");
-    if (status == WEIR_OK) status = weir__deferred_add(deferred, lease->stream);
+    if (status == WEIR_OK) status = weir__deferred_add(deferred, lease->stream, false);
     weir__handle_release(lease);
     return status;
 }

@@ -68,7 +68,7 @@ static weir_status_t publish_runtime(weir__runtime_t *runtime) {
 
 static weir_status_t start(weir__runtime_t *runtime, const weir_config_t *config) {
     weir__driver_t *driver = &runtime->driver;
-    driver->hooks = (weir__hooks_t){on_device_fault, weir__mark_for_wait, NULL};
+    driver->hooks = (weir__hooks_t){on_device_fault, weir__mark_for_wait, weir__pool_replace_released, NULL};
     weir_status_t status = weir__driver_open(driver, config);
     if (status != WEIR_OK) return status;
     status = weir__waiters_create(driver);

@@ -1,11 +1,7 @@
 /* The calls that give out streams, and the one that takes them back. */
 #include "base/arguments.h"
-#include "base/thread.h"
 #include "core/api/lease.h"
-#include "core/stream/graph.h"
-#include "core/stream/stream.h"
-#include "core/stream/submit.h"
-#include "core/wait/waiter.h"
+#include "core/stream/import.h"
 
 weir_status_t weir_default_stream(weir_device_t device, weir_stream_t *out) {
     WEIR__REQUIRE(out);
@@ -60,25 +56,10 @@ weir_status_t weir_stream_import(weir_device_t device, void *native, weir_stream
                              : WEIR__FINISH_DEVICE(retained, status);
 }
 
-/* This is the last call that names the stream, and so the last chance to put an event behind its work. */
-WEIR__OUTLINED static void follow_import(weir__stream_t *stream) {
-    if (weir__driver_enter(stream->device->driver) == WEIR_OK) {
-        weir__capture_discard(stream);
-        (void)weir__driver_leave(stream->device->driver, WEIR_OK);
-    }
-    weir__stream_lock(stream);
-    weir__timeline_t *timeline = weir__timeline_retain(stream->timeline);
-    bool unfollowed = weir__stream_settings_locked(stream)->leased && weir__has_unmarked_work_locked(timeline);
-    weir__stream_unlock(stream);
-    if (unfollowed) weir__mark(stream);
-    if (weir__thread()->callback_depth == 0) weir__waiter_await_leaving(timeline);
-    weir__timeline_release(timeline);
-}
-
 WEIR__HOT weir_status_t weir_stream_release(weir_stream_t stream) {
     if (weir__lease_release_if_alone(stream.id)) return WEIR_OK;
     WEIR__RETAIN_STREAM(lease, stream);
-    if (weir__is_imported(lease->stream)) follow_import(lease->stream);
+    if (weir__is_imported(lease->stream)) weir__import_release(lease->stream);
     return WEIR__FINISH_STREAM(lease, weir__lease_release(lease));
 }
 

@@ -1,10 +1,11 @@
 /* The calls on one stream. */
 #include "core/api/stream.h"
 
+#include <weir/observe.h>
+
 #include "base/arguments.h"
 #include "base/thread.h"
 #include "core/api/lease.h"
-#include "core/memory/host_writes.h"
 #include "core/stream/stream.h"
 #include "core/stream/work.h"
 #include "core/wait/wait.h"
@@ -19,6 +20,10 @@ weir_status_t weir_stream_info(weir_stream_t stream, weir_stream_info_t *out) {
         weir__struct_write(out, &info, sizeof info);
     }
     return WEIR__FINISH_STREAM(lease, status);
+}
+
+bool weir_stream_is_live(weir_stream_t stream) {
+    return weir__handle_lookup(&weir__leases, stream.id) != NULL;
 }
 
 weir_status_t weir_stream_native(weir_stream_t stream, void **out) {
@@ -54,8 +59,6 @@ WEIR__HOT weir_status_t weir_stream_launch(weir_stream_t stream, weir_host_fn fn
     weir_work_t checked;
     weir_status_t status = weir__work_read(work, &checked);
     if (status == WEIR_OK) status = weir__launch(lease->stream, fn, arg, &checked);
-    if (status == WEIR_OK && weir__can(lease->stream->device, WEIR_CAP_ASYNC_HOST_FN))
-        weir__host_writes_declare(lease->stream, &checked);
     return WEIR__FINISH_STREAM(lease, status);
 }
 
@@ -70,7 +73,6 @@ WEIR__HOT weir_status_t weir_stream_submit(weir_stream_t stream, weir_submit_fn 
     weir_work_t checked;
     weir_status_t status = weir__work_read(work, &checked);
     if (status == WEIR_OK) status = weir__submit(lease->stream, fn, arg, &checked);
-    if (status == WEIR_OK) weir__host_writes_declare(lease->stream, &checked);
     return WEIR__FINISH_STREAM(lease, status);
 }
 

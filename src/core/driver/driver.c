@@ -202,28 +202,37 @@ weir_status_t weir__driver_submit(weir__device_t *device, const weir__native_str
     return weir__unbind(&binding, code == 0 ? WEIR_OK : translate(&binding, code));
 }
 
-static weir_status_t copy_ranges(const weir__device_t *device, const weir_backend_stream_t *stream,
-                                 const weir_copy_range_t *ranges, size_t count, weir_copy_t direction, bool at_once) {
+static bool is_one_call(const weir_backend_t *backend, const weir__driver_copies_t *copies) {
+    if (copies->count == 1 || copies->one_by_one || copies->flags != 0 || backend->stream_copy_batch == NULL)
+        return false;
+    size_t i = 0;
+    while (i < copies->count && copies->ranges[i].size > 0) i++;
+    return i == copies->count;
+}
+
+static weir_status_t queue_copies(const weir__device_t *device, const weir_backend_stream_t *stream,
+                                  const weir__driver_copies_t *copies, bool *out_any_queued) {
     const weir_backend_t *backend = &device->driver->backend;
     void *self = device->driver->self;
     weir_status_t status = WEIR_ERROR_UNSUPPORTED;
-    if (at_once && backend->stream_copy_batch != NULL)
-        status = backend->stream_copy_batch(self, device->index, stream, ranges, count, direction);
-    if (status != WEIR_ERROR_UNSUPPORTED) return status;
-    for (const weir_copy_range_t *range = ranges; range < ranges + count; range++) {
-        weir_backend_copy_t copy = {sizeof copy, range->dst, range->src, range->size, direction, 0};
-        if (copy.size > 0 && (status = backend->stream_copy(self, device->index, stream, &copy)) != WEIR_OK)
-            return status;
+    if (is_one_call(backend, copies))
+        status =
+            backend->stream_copy_batch(self, device->index, stream, copies->ranges, copies->count, copies->direction);
+    if ((*out_any_queued = status != WEIR_ERROR_UNSUPPORTED)) return status;
+    for (const weir_copy_range_t *range = copies->ranges; range < copies->ranges + copies->count; range++) {
+        weir_backend_copy_t copy = {sizeof copy, range->dst, range->src, range->size, copies->direction, copies->flags};
+        if (copy.size == 0) continue;
+        if ((status = backend->stream_copy(self, device->index, stream, &copy)) != WEIR_OK) return status;
+        *out_any_queued = true;
     }
     return WEIR_OK;
 }
 
-weir_status_t weir__driver_copy_ranges(weir__device_t *device, const weir__native_stream_t *stream,
-                                       const weir_copy_range_t *ranges, size_t count, weir_copy_t direction,
-                                       bool at_once) {
+weir_status_t weir__driver_copy(weir__device_t *device, const weir__native_stream_t *stream,
+                                const weir__driver_copies_t *copies, bool *out_any_queued) {
     weir__binding_t binding;
     weir_status_t status = weir__bind(&binding, device, stream);
-    if (status == WEIR_OK) status = copy_ranges(device, &stream->backend, ranges, count, direction, at_once);
+    if (status == WEIR_OK) status = queue_copies(device, &stream->backend, copies, out_any_queued);
     return weir__unbind(&binding, status);
 }
 
@@ -288,14 +297,12 @@ static weir_status_t exchange_import(const weir__device_t *device, const weir_ba
     return status;
 }
 
-weir_status_t weir__driver_exchange_import(weir__device_t *device, const weir_backend_stream_t *old, void *native,
-                                           weir_backend_stream_t *out) {
-    uint64_t flags = WEIR_BACKEND_STREAM_IMPORTED | (old != NULL ? WEIR_BACKEND_STREAM_RECOVERED : 0);
-    if (out != NULL) *out = (weir_backend_stream_t){sizeof *out, native, NULL, flags};
-    if (device->driver->backend.import_open == NULL || (old == NULL && out == NULL)) return WEIR_OK;
+weir_status_t weir__driver_exchange_import(weir__device_t *device, const weir_backend_stream_t *old,
+                                           weir_backend_stream_t *fresh) {
+    if (device->driver->backend.import_open == NULL || (old == NULL && fresh == NULL)) return WEIR_OK;
     weir__binding_t binding;
     weir_status_t status = weir__bind_relaxed(&binding, device, NULL);
-    return weir__unbind(&binding, status == WEIR_OK ? exchange_import(device, old, out) : status);
+    return weir__unbind(&binding, status == WEIR_OK ? exchange_import(device, old, fresh) : status);
 }
 
 void weir__driver_release_import(const weir__device_t *device, const weir_backend_stream_t *import) {

@@ -73,7 +73,8 @@ typedef struct {
     /* A device's health has got worse. `told_by` is NULL, or a stream that its caller will fail. */
     void (*device_failed)(weir__device_t *device, const weir__saved_error_t *fault,
                           const weir__native_stream_t *told_by);
-    weir_status_t (*record_marker)(weir__stream_t *stream); /* for a wait, as weir__mark_for_wait */
+    weir_status_t (*record_marker)(weir__stream_t *stream);              /* for a wait, as weir__mark_for_wait */
+    void (*replace_released)(weir__stream_t *stream, uint64_t deadline); /* if it has failed, and nobody holds it */
     void (*observe)(weir__driver_t *driver, const struct weir__trace_record *record);
 } weir__hooks_t;
 
@@ -178,11 +179,17 @@ weir_status_t weir__driver_capture_of(weir__device_t *device, const weir__native
 weir_status_t weir__driver_submit(weir__device_t *device, const weir__native_stream_t *stream, weir_submit_fn fn,
                                   void *arg);
 
-/* Queues copies of pinned or device memory: in one call if the backend can and `at_once` allows, else one by one. After
- * an error some may be queued. */
-weir_status_t weir__driver_copy_ranges(weir__device_t *device, const weir__native_stream_t *stream,
-                                       const weir_copy_range_t *ranges, size_t count, weir_copy_t direction,
-                                       bool at_once);
+typedef struct {
+    const weir_copy_range_t *ranges;
+    size_t count;
+    weir_copy_t direction;
+    uint32_t flags; /* WEIR_BACKEND_COPY_ */
+    bool one_by_one;
+} weir__driver_copies_t;
+
+/* Queues them, in one call if the backend can. `*out_any_queued` is set if some may have been. */
+weir_status_t weir__driver_copy(weir__device_t *device, const weir__native_stream_t *stream,
+                                const weir__driver_copies_t *copies, bool *out_any_queued);
 
 /* Activates the device, and lets it copy to and from the peer. */
 weir_status_t weir__driver_enable_peer(weir__device_t *device, const weir__device_t *peer);
@@ -194,10 +201,13 @@ typedef enum { WEIR__BY_QUERY, WEIR__BY_SYNCHRONIZE, WEIR__BY_QUIESCE } weir__as
 weir_status_t weir__driver_ask(weir__device_t *device, const weir__native_stream_t *stream, void *const *event,
                                weir__asking_t how, bool *out_ended);
 
-/* Closes the backend's import `old`, and opens one of `native` as `*out`; either may be NULL. It does both or neither.
- */
-weir_status_t weir__driver_exchange_import(weir__device_t *device, const weir_backend_stream_t *old, void *native,
-                                           weir_backend_stream_t *out);
+static inline weir_backend_stream_t weir__native_import(void *native, uint64_t flags) {
+    return (weir_backend_stream_t){sizeof(weir_backend_stream_t), native, NULL, WEIR_BACKEND_STREAM_IMPORTED | flags};
+}
+
+/* Closes one of the backend's imports and opens another; either may be NULL. It does both or neither. */
+weir_status_t weir__driver_exchange_import(weir__device_t *device, const weir_backend_stream_t *old,
+                                           weir_backend_stream_t *fresh);
 
 /* The slots that may be called with no device bound. */
 void weir__driver_release_import(const weir__device_t *device, const weir_backend_stream_t *import);

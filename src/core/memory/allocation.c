@@ -3,25 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/memory/host_writes.h"
 #include "core/memory/private.h"
-
-weir_status_t weir__memory_create(weir__device_t *device) {
-    if ((device->memory = calloc(1, sizeof *device->memory)) == NULL) return WEIR__NO_MEMORY("the devices");
-    weir__list_init(&device->memory->due);
-    if (uv_rwlock_init(&device->memory->sets_lock) != 0) return WEIR__NO_MEMORY("a lock");
-    weir_status_t status = weir__condlock_init(&device->memory->lock);
-    return status == WEIR_OK && device->index == 0 ? weir__host_writes_create(&device->memory->host_writes) : status;
-}
-
-void weir__memory_destroy(weir__device_t *device) {
-    if (device->memory == NULL) return;
-    weir__deferred_forget(device);
-    weir__host_writes_destroy(device->memory->host_writes);
-    uv_rwlock_destroy(&device->memory->sets_lock);
-    weir__condlock_destroy(&device->memory->lock);
-    free(device->memory);
-}
 
 static bool is_local(const weir__device_t *device, weir_memory_t kind) {
     return kind == WEIR_MEMORY_DEVICE && weir__has_quirk(device, WEIR_BACKEND_QUIRK_ADDRESSES_PER_DEVICE);
@@ -31,22 +13,34 @@ static weir__ranges_t *set_of(weir__device_t *device, bool local) {
     return local ? &device->memory->local : &device->memory->shared;
 }
 
-/* These give a copy of the block that holds an address. */
-static bool find_on(weir__device_t *device, bool local, const void *address, weir__allocation_t *out) {
+/* These give a copy of the first block in a range, or of the one that holds an address. */
+static bool find_first_on(weir__device_t *device, bool local, weir__range_t range, weir__allocation_t *out) {
     if (atomic_load(&device->memory->allocations) == 0) return false;
     uv_rwlock_rdlock(&device->memory->sets_lock);
-    const weir__allocation_t *found = weir__ranges_find(set_of(device, local), address);
+    const weir__allocation_t *found = weir__ranges_first_in(set_of(device, local), range);
     if (found != NULL) *out = *found;
     uv_rwlock_rdunlock(&device->memory->sets_lock);
     return found != NULL;
 }
 
-static bool find_shared(weir__device_t *likeliest, const void *address, weir__allocation_t *out) {
-    if (find_on(likeliest, false, address, out)) return true;
-    WEIR__EACH_DEVICE (device, likeliest->driver) {
-        if (device != likeliest && find_on(device, false, address, out)) return true;
+static bool find_first_shared(weir__device_t *likeliest, weir__range_t range, weir__allocation_t *out) {
+    bool found = false;
+    for (int i = 0, count = likeliest->driver->device_count; i < count; i++) {
+        weir__device_t *device = i == 0 ? likeliest : &likeliest->driver->devices[(likeliest->index + i) % count];
+        if (!find_first_on(device, false, range, out)) continue;
+        if ((uintptr_t)out->range.start <= (uintptr_t)range.start) return true;
+        range.size = (uintptr_t)out->range.start - (uintptr_t)range.start;
+        found = true;
     }
-    return false;
+    return found;
+}
+
+static bool find_on(weir__device_t *device, bool local, const void *address, weir__allocation_t *out) {
+    return find_first_on(device, local, (weir__range_t){(void *)address, 1}, out);
+}
+
+static bool find_shared(weir__device_t *likeliest, const void *address, weir__allocation_t *out) {
+    return find_first_shared(likeliest, (weir__range_t){(void *)address, 1}, out);
 }
 
 /* Memory from elsewhere is the device's if the host has nothing mapped there. */
@@ -57,11 +51,17 @@ bool weir__address_is_device_local(weir__device_t *device, const void *address) 
            (mincore(page, 1, &(unsigned char){0}) != 0 && errno == ENOMEM);
 }
 
-weir__allocation_t weir__allocation_at(weir__device_t *device, const void *address, bool on_host) {
-    weir__allocation_t found = {0};
-    (void)(!on_host && is_local(device, WEIR_MEMORY_DEVICE) ? find_on(device, true, address, &found)
-                                                            : find_shared(device, address, &found));
-    return found;
+weir__range_t weir__first_part(weir__device_t *device, weir__range_t range, bool on_host, weir__allocation_t *out) {
+    bool local = !on_host && is_local(device, WEIR_MEMORY_DEVICE);
+    bool found = local ? find_first_on(device, true, range, out) : find_first_shared(device, range, out);
+    if (found && (uintptr_t)out->range.start <= (uintptr_t)range.start) return weir__range_common(range, out->range);
+    if (found) range.size = (uintptr_t)out->range.start - (uintptr_t)range.start;
+    *out = (weir__allocation_t){0};
+    return range;
+}
+
+bool weir__is_allocated_on(weir__device_t *device, const void *address) {
+    return find_on(device, true, address, &(weir__allocation_t){0});
 }
 
 bool weir__allocation_is_in(weir__device_t *device, weir__range_t range) {
@@ -87,30 +87,6 @@ weir_status_t weir__allocation_find_peer(weir__device_t *device, const char *nam
         *out = other;
     }
     return WEIR_OK;
-}
-
-static weir_status_t check_within(const weir__allocation_t *found, const weir__device_t *device, const char *name,
-                                  const void *address, size_t size, weir__side_t side) {
-    bool on_host = side == WEIR__ON_HOST;
-    if (on_host != (found->kind == WEIR_MEMORY_PINNED_HOST)) {
-        return WEIR__INVALID("`%s` is %s memory, where %s memory is needed", name, on_host ? "device" : "host",
-                             on_host ? "host" : "device");
-    }
-    if (side == WEIR__ON_THIS_DEVICE && found->device != device)
-        return WEIR__INVALID("`%s` is on device %d, not on device %d", name, found->device->index, device->index);
-    size_t room = weir__range_room(&found->range, address);
-    if (size <= room) return WEIR_OK;
-    return WEIR__INVALID("%zu bytes at `%s` overrun its allocation, which has %zu left", size, name, room);
-}
-
-weir_status_t weir__range_check(weir__device_t *device, const char *name, const void *address, size_t size,
-                                weir__side_t side, weir__allocation_t *out) {
-    if (address == NULL) return WEIR__INVALID("`%s` is NULL", name);
-    if (size > PTRDIFF_MAX || size > UINTPTR_MAX - (uintptr_t)address) {
-        return WEIR__INVALID("a size of %zu overflows the address space", size);
-    }
-    *out = weir__allocation_at(device, address, side == WEIR__ON_HOST);
-    return out->device != NULL ? check_within(out, device, name, address, size, side) : WEIR_OK;
 }
 
 /* Where devices share an address, the thread's choice of device decides, as it does in the driver. */
@@ -236,19 +212,4 @@ weir_status_t weir__memory_free(weir__device_t *device, void *pointer) {
     if (status != WEIR_OK) return status;
     weir__allocation_emit(allocation, (weir__trace_record_t){.kind = WEIR__TRACE_FREEING});
     return weir__allocation_free(&allocation, false);
-}
-
-weir_status_t weir__memory_free_all(weir__device_t *device) {
-    struct weir__memory *memory = device->memory;
-    weir__lock(&memory->lock);
-    bool busy = memory->busy_bytes > 0;
-    weir__unlock(&memory->lock);
-    weir_status_t status = busy ? WEIR_NOT_READY : weir__staging_trim(device, 0);
-    while (status == WEIR_OK && atomic_load(&memory->allocations) > 0) {
-        uv_rwlock_rdlock(&memory->sets_lock);
-        weir__allocation_t *allocation = weir__ranges_any(set_of(device, memory->local.root != NULL));
-        uv_rwlock_rdunlock(&memory->sets_lock);
-        status = weir__allocation_free(&allocation, true);
-    }
-    return status;
 }

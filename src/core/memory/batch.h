@@ -1,4 +1,4 @@
-/* Batches: lists of copies that are one piece of work, on one device or between two. */
+/* Batches: lists of copies that are one piece of work, on one device or between two. A plain copy is a batch of one. */
 #ifndef WEIR_CORE_MEMORY_BATCH_H
 #define WEIR_CORE_MEMORY_BATCH_H
 
@@ -15,11 +15,11 @@ typedef struct {
 
     /* What the check finds, of any entry. */
     size_t bytes; /* with each entry padded to WEIR__BATCH_ALIGNMENT; it saturates */
-    bool has_empty;
+    size_t seams; /* on the host, between one block and another or plain memory */
     bool pageable;
-    bool awaits_writes; /* pageable, and earlier work has yet to write it */
+    bool awaits_writes; /* pageable, and earlier work may have yet to write it */
     bool registered;
-    bool host_unfit;   /* pageable, misaligned, or not pinned for this device */
+    bool host_unfit;   /* misaligned, or a block that is not pinned for this device */
     bool device_unfit; /* misaligned */
 } weir__batch_t;
 
@@ -30,6 +30,9 @@ static inline size_t weir__batch_padded(size_t size) {
 }
 
 weir_status_t weir__batch_check(weir__stream_t *stream, weir__batch_t *batch);
+
+/* The least range that holds one side of every entry. */
+weir__range_t weir__batch_hull(const weir__batch_t *batch, bool of_dst);
 
 /* Checks and enqueues. */
 weir_status_t weir__copy_batch(weir__stream_t *stream, weir__batch_t *batch);
@@ -47,5 +50,8 @@ bool weir__batch_next(const weir__batch_t *batch, weir__batch_cursor_t *at, size
 
 /* Enqueues a checked batch that touches another device than the stream's. */
 weir_status_t weir__copy_between_devices(weir__stream_t *stream, const weir__batch_t *batch);
+
+/* As weir_stream_fill, with a size that is not 0. */
+weir_status_t weir__fill(weir__stream_t *stream, void *dst, uint8_t value, size_t size);
 
 #endif

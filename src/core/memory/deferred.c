@@ -1,7 +1,7 @@
 /* Frees that wait for work, and the allocations that carry them out. */
 #include "base/thread.h"
 #include "core/memory/private.h"
-#include "core/stream/graph.h"
+#include "core/stream/capture.h"
 #include "core/wait/wait.h"
 
 /* How many busy streams an allocation asks about, while there is memory. */
@@ -47,10 +47,19 @@ static weir_status_t make_room(weir__deferred_t **deferred) {
     return WEIR_OK;
 }
 
-weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *stream) {
+static weir__sync_point_t released_end(weir__stream_t *import) {
+    weir__stream_lock(import);
+    weir__sync_point_t end = weir__timeline_released_end_locked(weir__timeline_retain(import->timeline));
+    weir__stream_unlock(import);
+    return end;
+}
+
+weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *stream, bool released) {
     weir_status_t status = make_room(deferred);
-    if (status == WEIR_OK) (*deferred)->conditions[(*deferred)->count++].point = weir__stream_snapshot(stream);
-    return status;
+    if (status != WEIR_OK) return status;
+    (*deferred)->conditions[(*deferred)->count++].point =
+        released && weir__is_imported(stream) ? released_end(stream) : weir__stream_snapshot(stream);
+    return WEIR_OK;
 }
 
 static void count_down(weir__deferred_t *deferred) {
@@ -141,9 +150,11 @@ static void poll_stream(weir__stream_t *stream, bool thorough) {
         weir__stream_lock(stream);
         weir__sync_point_t point = {weir__timeline_retain(stream->timeline),
                                     weir__timepoint_first_locked(stream->timeline, WEIR__ON_RELEASE), NULL};
+        if (!weir__can_ask_about_locked(point)) point.value = 0;
         weir__stream_unlock(stream);
         status = point.value == 0 ? WEIR_NOT_READY
                                   : weir__poll(point, WEIR__BYSTANDER | (thorough ? WEIR__THOROUGH : WEIR__CONFIRM));
+        if (status != WEIR_OK) weir__reclaim(point.timeline, thorough ? weir__deadline(WEIR__RECLAIMING_TIME) : 0);
         weir__timeline_release(point.timeline);
     }
 }
@@ -242,7 +253,7 @@ weir_status_t weir__temporary_begin(weir__device_t *device, size_t size, weir__d
 
 void weir__temporary_end(weir__deferred_t *temporary, weir__stream_t *stream, void *memory) {
     weir__error_t error = *weir__error();
-    weir_status_t status = weir__deferred_add(&temporary, stream);
+    weir_status_t status = weir__deferred_add(&temporary, stream, false);
     (void)weir__deferred_commit(temporary, status, stream->device, memory, false); /* refused only by a close */
     *weir__error() = error;
 }

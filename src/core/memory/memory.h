@@ -28,8 +28,8 @@ weir_status_t weir__memory_free_all(weir__device_t *device);
 /* A free in the making, which starts as NULL. */
 typedef struct weir__deferred weir__deferred_t;
 
-/* Makes it wait for the work now on a stream. */
-weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *stream);
+/* Makes it wait for the work now on a stream, or for what a `released` lease has left there. */
+weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *stream, bool released);
 
 /* Takes it over, and has it free `pointer` unless `status` is an error. `incomplete` tells observers that it may wait
  * for less than the user named. */

@@ -168,7 +168,7 @@ weir_status_t weir__copy_between_devices(weir__stream_t *stream, const weir__bat
     request_t request = {batch, can_copy_directly(stream, batch)};
     status = WEIR_ERROR_UNSUPPORTED;
     if (request.direct && weir__can(stream->device, WEIR_CAP_ASYNC_COPY))
-        status = weir__after_partial_enqueue(weir__enqueue(stream, WEIR__ORDERED, enqueue_directly, (void *)batch));
+        status = weir__after_enqueue(weir__enqueue(stream, WEIR__ORDERED, enqueue_directly, (void *)batch), true);
     if (status == WEIR_OK) weir__mark(stream); /* so that a later fault of the peer can tell that it is done */
     return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, copy_inline, &request) : status;
 }

@@ -3,11 +3,14 @@
 #define WEIR_CORE_MEMORY_PRIVATE_H
 
 #include "base/ranges.h"
-#include "core/memory/copy.h"
+#include "core/memory/convert.h"
 #include "core/memory/memory.h"
 #include "core/stream/submit.h"
 
 #define WEIR__STAGING_KEPT ((size_t)64 << 20)
+
+/* How long a thorough search for memory waits for dropped work to stop. */
+#define WEIR__RECLAIMING_TIME WEIR_MS(20)
 
 enum { WEIR__STAGING_SIZES = 21 }; /* powers of two from 256 bytes up */
 
@@ -34,10 +37,13 @@ typedef struct weir__staging {
     _Atomic unsigned references; /* the last release acquires the others' use */
     unsigned size_class;
     void *memory;
-    weir__host_copy_t host_copy; /* of the host function that fills or empties it, if there is one */
-    weir_copy_range_t *pieces;   /* or what that copies for a batch; the array stays with the buffer */
+
+    /* What its host function does, if it has one: these copies, and then the conversion. */
+    weir_copy_range_t *pieces; /* the array stays with the buffer */
     size_t piece_count;
     size_t piece_capacity;
+    weir__conversion_t conversion;
+    void *gathered; /* NULL, or the conversion's source; it is freed with the last reference */
 } weir__staging_t;
 
 struct weir__memory {
@@ -51,7 +57,6 @@ struct weir__memory {
     _Atomic uint64_t freed;         /* deferred frees carried out; raised under the lock */
     _Atomic uint64_t peers_asked;   /* a bit for each device; raised after the next */
     _Atomic uint64_t peers_enabled;
-    struct weir__host_writes *host_writes; /* the first device has those of all */
 
     weir__condlock_t lock; /* guards the rest */
     weir__link_t due;
@@ -73,8 +78,12 @@ void weir__allocation_unclaim(weir__allocation_t *allocation);
 /* Whether a block overlaps the range, at addresses that all devices share or that are this one's own. */
 bool weir__allocation_is_in(weir__device_t *device, weir__range_t range);
 
-/* A copy of the block that holds the address, as this device sees it; it has no device if there is none. */
-weir__allocation_t weir__allocation_at(weir__device_t *device, const void *address, bool on_host);
+/* The start of a range, for as far as that is all in one block or all in none, as this device sees it. `*out` is a copy
+ * of the block, or has no device. */
+weir__range_t weir__first_part(weir__device_t *device, weir__range_t range, bool on_host, weir__allocation_t *out);
+
+/* Whether the device has a block at that address of its own. */
+bool weir__is_allocated_on(weir__device_t *device, const void *address);
 
 /* The other device that has a block at an address of its own, or NULL. INVALID_ARGUMENT if several do. */
 weir_status_t weir__allocation_find_peer(weir__device_t *device, const char *name, const void *address,
@@ -82,9 +91,19 @@ weir_status_t weir__allocation_find_peer(weir__device_t *device, const char *nam
 
 typedef enum { WEIR__ON_HOST, WEIR__ON_THIS_DEVICE, WEIR__ON_ANY_DEVICE } weir__side_t;
 
-/* Checks one side of a copy, and gives its block as above. */
+/* What a range is made of. */
+typedef struct {
+    weir__allocation_t block; /* that holds all of it; or it has no device */
+    bool pageable;            /* some of it is in no block */
+    bool registered;
+    bool needs_staging;
+    size_t seams;           /* at which one part ends and the next begins */
+    uintptr_t seam_offsets; /* their bits, together */
+} weir__extent_t;
+
+/* Checks one side of a copy. It may run across registrations and plain memory, but not into or out of an allocation. */
 weir_status_t weir__range_check(weir__device_t *device, const char *name, const void *address, size_t size,
-                                weir__side_t side, weir__allocation_t *out);
+                                weir__side_t side, weir__extent_t *out);
 
 /* Whether a device needs a buffer to copy from or to a block on the host. */
 static inline bool weir__needs_staging(const weir__device_t *device, const weir__allocation_t *block) {
@@ -105,6 +124,10 @@ void weir__allocation_emit(const weir__allocation_t *allocation, weir__trace_rec
 /* Forgets the frees that are due, and makes the calls. */
 void weir__deferred_forget(weir__device_t *device);
 
+static inline size_t weir__staging_capacity(unsigned size_class) {
+    return (size_t)256 << size_class;
+}
+
 /* NULL if there is none to be had; the copy then blocks, which reports any real trouble. */
 weir__staging_t *weir__staging_find(weir__stream_t *stream, size_t size);
 
@@ -117,26 +140,52 @@ void weir__staging_attach(weir__staging_t *staging, weir__operation_t *operation
 /* Frees buffers at rest until at most `keep` bytes of them are left. */
 weir_status_t weir__staging_trim(weir__device_t *device, size_t keep);
 
-static inline bool weir__copy_is_aligned(const weir__device_t *device, const void *address) {
+static inline bool weir__copy_is_aligned(const weir__device_t *device, uintptr_t address) {
     uint64_t alignment = device->description.copy_alignment;
-    return alignment == 0 || (uintptr_t)address % alignment == 0;
+    return alignment == 0 || address % alignment == 0;
 }
 
 extern const char weir__not_replayable[];
 
-/* What observers call a copy or a batch of that name. */
-const char *weir__copy_label(const char *name, weir_copy_t direction);
+/* One operation of a copy. Without a name it counts as no work. */
+typedef struct {
+    const char *name;
+    weir__staging_t *staging; /* optional; the operation holds it too */
+    const weir_access_t *accesses;
+    size_t access_count;
+    bool *any_queued; /* set if something has been, also by a call that then fails */
+} weir__step_t;
 
-/* One checked copy by the driver's blocking call, for an operation that runs inline. */
-weir_status_t weir__copy_now(weir__timeline_t *timeline, const weir_copy_range_t *range, weir_copy_t direction);
+/* Queues the driver's copies, whose memory is aligned and all of one block, and pinned unless `flags` says otherwise.
+ */
+weir_status_t weir__queue_copies(weir__stream_t *stream, const weir__step_t *step, const weir_copy_range_t *ranges,
+                                 size_t count, weir_copy_t direction, uint32_t flags);
 
-/* Queues one copy, which takes a reference to `staging` if there is one. Without a name it counts as no work. */
-weir_status_t weir__copy_enqueue(weir__stream_t *stream, const weir_backend_copy_t *copy, weir__staging_t *staging,
-                                 const char *name);
+/* Queues the buffer's host function, if that has anything to do. */
+weir_status_t weir__queue_host_part(weir__stream_t *stream, const weir__step_t *step);
+
+/* Adds a copy to that. False if there is no memory. */
+bool weir__staging_add_piece(weir__staging_t *staging, void *dst, const void *src, size_t size);
+
+/* Copies what may be read now of an upload's source to `to`, and leaves the rest to the buffer's host function. Without
+ * `awaits_writes` that is only pinned and registered memory. False if there is no memory. */
+bool weir__stage_source(weir__stream_t *stream, weir__staging_t *staging, char *to, weir__range_t source,
+                        bool awaits_writes);
+
+/* Whether work that may be ahead of the stream's has yet to write some of the range. With `ask`, it has the driver tell
+ * of that work's progress first. */
+bool weir__awaits_writes(weir__stream_t *stream, weir__range_t range, bool ask);
+
+/* Replaces a timeline that has failed and been released, so that it gives back what its work holds. */
+static inline void weir__reclaim(weir__timeline_t *timeline, uint64_t deadline) {
+    if (weir__has_failed(timeline)) timeline->driver->hooks.replace_released(timeline->stream, deadline);
+}
 
 /* What is already queued cannot be taken back. The blocking route waits for it, and reports any lasting trouble. */
-static inline weir_status_t weir__after_partial_enqueue(weir_status_t status) {
-    return status == WEIR_OK || weir__is_fault(status) ? status : WEIR_ERROR_UNSUPPORTED;
+static inline weir_status_t weir__after_enqueue(weir_status_t status, bool any_queued) {
+    return !any_queued || status == WEIR_OK || weir__is_fault(status) || status == WEIR_ERROR_CAPTURING
+               ? status
+               : WEIR_ERROR_UNSUPPORTED;
 }
 
 #endif

@@ -1,5 +1,6 @@
 /* Host memory that the user owns, and that copies treat as pinned. */
 #include "core/memory/private.h"
+#include "core/timeline/accesses.h"
 #include "core/wait/wait.h"
 
 static weir_status_t pin(weir__allocation_t *block) {
@@ -34,28 +35,31 @@ weir_status_t weir__memory_register(weir__device_t *device, void *pointer, size_
     return status != WEIR_OK ? status : WEIR__NO_MEMORY("the record of a registration");
 }
 
-/* A copy that has failed may run on until its timeline is retired. */
-static weir_status_t await_copies(weir__stream_t *stream, uint64_t deadline) {
-    weir__timeline_t *timeline = weir__timeline_of(stream);
-    weir__sync_point_t last = {timeline, atomic_load(&timeline->last_registered_copy), NULL};
+/* Work that has failed may run on until its timeline is retired. */
+static weir_status_t await_uses(weir__stream_t *stream, weir__range_t range, uint64_t deadline) {
+    weir__stream_lock(stream);
+    weir__timeline_t *timeline = weir__timeline_retain(stream->timeline);
+    weir__sync_point_t last = weir__last_access_locked(timeline, range);
+    weir__timeline_want_locked(last);
+    weir__stream_unlock(stream);
     weir_status_t status = WEIR_OK;
     if (weir__outcome(last) != WEIR_OK) {
         if (!weir__is_marked(last) && !weir__is_imported(stream)) weir__mark(stream);
-        weir__timeline_lock(timeline);
-        weir__timeline_want_locked(last);
-        weir__timeline_unlock(timeline);
         status = weir__wait(last, WEIR__UNTIL_OUTCOME, deadline);
+        weir__error_t error = *weir__error();
+        if (weir__is_fault(status)) weir__reclaim(timeline, deadline);
+        *weir__error() = error;
     }
     if (weir__is_retired(timeline)) status = WEIR_OK;
     weir__timeline_release(timeline);
     return weir__annotate_stream(stream, status);
 }
 
-static weir_status_t await_all_copies(weir__driver_t *driver, uint64_t deadline) {
+static weir_status_t await_all_uses(weir__driver_t *driver, weir__range_t range, uint64_t deadline) {
     weir_status_t status = WEIR_OK;
     WEIR__EACH_DEVICE (device, driver) {
         WEIR__EACH_STREAM (stream, device) {
-            if (status == WEIR_OK) status = await_copies(stream, deadline);
+            if (status == WEIR_OK) status = await_uses(stream, range, deadline);
         }
     }
     if (status != WEIR_OK) weir__error_prefix("a copy may still use the memory");
@@ -66,7 +70,8 @@ weir_status_t weir__memory_unregister(weir__device_t *device, void *pointer, uin
     weir__allocation_t *block = NULL;
     weir_status_t status = weir__allocation_claim(device, pointer, true, &block);
     if (status != WEIR_OK) return status;
-    if ((status = await_all_copies(device->driver, deadline)) == WEIR_OK) return weir__allocation_free(&block, false);
+    if ((status = await_all_uses(device->driver, block->range, deadline)) == WEIR_OK)
+        return weir__allocation_free(&block, false);
     weir__allocation_unclaim(block);
     return status;
 }

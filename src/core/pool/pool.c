@@ -3,7 +3,7 @@
 
 #include "base/thread.h"
 #include "core/pool/private.h"
-#include "core/stream/graph.h"
+#include "core/stream/capture.h"
 #include "core/stream/submit.h"
 
 /* How long weir_pool_info waits, in all, for dropped work to stop. */
@@ -14,13 +14,33 @@ enum { SLOTS_ASKED = 8 };
 
 enum { HOLDERS_NAMED = 12 };
 
-weir_status_t weir__pool_replace(weir__timeline_t *timeline, uint64_t deadline) {
+/* Frees that name a released import go by its timeline. */
+static bool is_unseen_import(weir__timeline_t *timeline) {
+    weir__timeline_lock(timeline);
+    bool unseen = weir__is_unseen_import_locked(timeline);
+    weir__timeline_unlock(timeline);
+    return unseen;
+}
+
+weir_status_t weir__pool_replace(weir__timeline_t *timeline, uint64_t deadline, bool unasked) {
     weir__device_t *device = timeline->stream->device;
-    if (atomic_load(&device->health) != WEIR_OK) return WEIR_NOT_READY;
+    if (atomic_load(&device->health) != WEIR_OK || is_unseen_import(timeline)) return WEIR_NOT_READY;
     weir_status_t status = weir__timeline_drain(timeline, deadline);
-    weir__replacement_t how = {deadline, .keep_loss = true, .only_if_free = true,
+    weir__replacement_t how = {deadline, .keep_loss = true, .keep_unreported = unasked, .only_if_free = true,
                                .options = weir__device_options(device)};
     return status == WEIR_OK ? weir__timeline_renew(timeline, &how) : status;
+}
+
+void weir__pool_replace_released(weir__stream_t *stream, uint64_t deadline) {
+    weir__stream_lock(stream);
+    weir__timeline_t *timeline = stream->timeline;
+    bool holds_memory = weir__timeline_last_locked(timeline) != NULL || atomic_load(&stream->pending_frees) > 0;
+    bool due = !stream->held && weir__has_failed(timeline) && holds_memory;
+    if (due && deadline != 0 && !weir__timeline_grant_time_locked(timeline)) deadline = 0;
+    (void)weir__timeline_retain(timeline);
+    weir__stream_unlock(stream);
+    if (due) (void)weir__pool_replace(timeline, deadline, true);
+    weir__timeline_release(timeline);
 }
 
 /* EXHAUSTED can also mean that there is no thread to ask the driver with, which no wait for a slot will mend. */
@@ -42,10 +62,9 @@ static weir_status_t examine(weir__pool_slot_t *slot, bool thorough, uint64_t de
     weir__stream_lock(stream);
     bool outdated = weir__stream_settings_locked(stream)->options != weir__device_options(stream->device);
     bool unfit = !stream->held && (weir__has_failed(end.timeline) || (status == WEIR_OK && outdated));
-    if (slot->awaited == stream->generation + 1) deadline = 0;
-    if (unfit && deadline != 0) slot->awaited = stream->generation + 1;
+    if (unfit && deadline != 0 && !weir__timeline_grant_time_locked(end.timeline)) deadline = 0;
     weir__stream_unlock(stream);
-    if (unfit) status = weir__pool_replace(end.timeline, deadline);
+    if (unfit) status = weir__pool_replace(end.timeline, deadline, false);
     weir__timeline_release(end.timeline);
     bool expected = !weir__is_error(status) || weir__is_fault(status) || status == WEIR_ERROR_TIMEOUT ||
                     was_refused(stream, status);

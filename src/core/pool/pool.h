@@ -27,9 +27,12 @@ weir__stream_t *weir__pool_stream(const weir__pool_slot_t *slot);
 /* The last hold on the stream is gone. Makes no driver call. */
 void weir__pool_release(weir__pool_slot_t *slot);
 
-/* Replaces a timeline that nobody holds. NOT_READY or TIMEOUT if it cannot be done yet. The caller keeps the backend
- * open. */
-weir_status_t weir__pool_replace(weir__timeline_t *timeline, uint64_t deadline);
+/* Replaces a timeline that nobody holds. NOT_READY or TIMEOUT if it cannot be done yet. If that is `unasked`, a fault
+ * that nobody has been told of stays for a device synchronize. The caller keeps the backend open. */
+weir_status_t weir__pool_replace(weir__timeline_t *timeline, uint64_t deadline, bool unasked);
+
+/* The driver's hook of that name. */
+void weir__pool_replace_released(weir__stream_t *stream, uint64_t deadline);
 
 /* Has those who wait for a slot look again. */
 void weir__pool_interrupt(weir__device_t *device);

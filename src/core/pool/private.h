@@ -5,6 +5,7 @@
 #include "base/thread.h"
 #include "core/pool/pool.h"
 #include "core/recovery/stages.h"
+#include "core/stream/import.h"
 #include "core/wait/wait.h"
 
 /* An empty slot is one for which the driver refused a native stream. */
@@ -15,7 +16,6 @@ struct weir__pool_slot {
     weir__stream_t *stream;
     weir__pool_slot_t *next; /* of all the pool's slots, or all its imports */
     state_t state;
-    uint64_t awaited; /* 1 + the generation whose dropped work has been given time to stop; under the stream's lock */
 };
 
 /* A thread that waits for a slot. */
@@ -43,6 +43,7 @@ struct weir__pool {
     weir__link_t acquirers;
     weir__pool_slot_t *imports;
     weir__link_t released_imports;
+    weir__link_t unseen_imports; /* released too, and only another import of the native stream can see their end */
     struct {
         weir__stream_t **streams; /* NULL where not yet made */
         uint32_t next;
@@ -52,6 +53,10 @@ struct weir__pool {
 #define SLOT_AT(link) ((weir__pool_slot_t *)(link))
 
 weir_pool_info_t weir__pool_count_locked(const weir__device_t *device);
+
+/* A new one, held. */
+weir_status_t weir__pool_add_slot_locked(weir__device_t *device, weir_stream_kind_t kind, weir_priority_t priority,
+                                         const char *name, weir__pool_slot_t **out);
 
 /* Between these, every slot that has been released is in its list. */
 void weir__pool_search_begin_locked(struct weir__pool *pool);

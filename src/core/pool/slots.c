@@ -1,11 +1,11 @@
-/* The slots and their flags, the shared streams, and imports. */
+/* The slots and their flags, and the shared streams. */
 #include "core/pool/private.h"
 
 weir_status_t weir__pool_create(weir__device_t *device) {
     struct weir__pool *pool = device->pool = weir__alloc_lines(sizeof *pool);
     if (pool == NULL) return WEIR__NO_MEMORY("the devices");
-    weir__link_t *lists[] = {&pool->idle[0], &pool->idle[1],   &pool->draining,
-                             &pool->empty,   &pool->acquirers, &pool->released_imports};
+    weir__link_t *lists[] = {&pool->idle[0],   &pool->idle[1],          &pool->draining,      &pool->empty,
+                             &pool->acquirers, &pool->released_imports, &pool->unseen_imports};
     for (size_t i = 0; i < sizeof lists / sizeof(weir__link_t *); i++) weir__list_init(lists[i]);
     return weir__mutex_init(&pool->lock);
 }
@@ -118,8 +118,8 @@ weir__pool_slot_t *weir__pool_take_draining_locked(weir__device_t *device, const
     return NULL;
 }
 
-static weir_status_t add_slot(weir__device_t *device, weir_stream_kind_t kind, weir_priority_t priority,
-                              const char *name, weir__pool_slot_t **out) {
+weir_status_t weir__pool_add_slot_locked(weir__device_t *device, weir_stream_kind_t kind, weir_priority_t priority,
+                                         const char *name, weir__pool_slot_t **out) {
     weir__pool_slot_t **all = kind == WEIR_STREAM_POOLED ? &device->pool->slots : &device->pool->imports;
     weir__pool_slot_t *slot = weir__alloc_lines(sizeof *slot);
     if (slot == NULL || (slot->stream = weir__stream_add(device, kind, priority, name)) == NULL) {
@@ -140,7 +140,8 @@ weir_status_t weir__pool_take_empty_locked(weir__device_t *device, const weir_ac
     struct weir__pool *pool = device->pool;
     *out = take_last(&pool->empty, options->priority, options->name);
     if (*out != NULL || pool->size == device->driver->config.pool_streams) return WEIR_OK;
-    weir_status_t status = add_slot(device, WEIR_STREAM_POOLED, options->priority, options->name, out);
+    weir_status_t status =
+        weir__pool_add_slot_locked(device, WEIR_STREAM_POOLED, options->priority, options->name, out);
     if (status != WEIR_OK) return status;
     pool->size++;
     pool->counts[HELD]++;
@@ -151,7 +152,9 @@ weir_status_t weir__pool_take_empty_locked(weir__device_t *device, const weir_ac
 static void file_locked(weir__pool_slot_t *slot) {
     weir__stream_lock(slot->stream);
     if (weir__is_imported(slot->stream)) {
-        weir__list_append(&slot->stream->device->pool->released_imports, &slot->link);
+        bool unseen = weir__is_unseen_import_locked(slot->stream->timeline);
+        struct weir__pool *pool = slot->stream->device->pool;
+        weir__list_append(unseen ? &pool->unseen_imports : &pool->released_imports, &slot->link);
     } else {
         set_state(slot, deserved_state(slot->stream));
     }
@@ -202,7 +205,7 @@ void weir__pool_release(weir__pool_slot_t *slot) {
     bool cache =
         !weir__is_imported(stream) && !weir__is_observed(stream->device->driver) && deserved_state(stream) == IDLE;
     weir__stream_unlock(stream);
-    if (weir__is_imported(stream)) weir__stream_leave_import(stream);
+    if (weir__is_imported(stream)) weir__import_leave(stream);
     _Atomic(weir__pool_slot_t *) *cached = &pool->cached[weir__thread_shard()].slot;
     if (cache) slot = atomic_exchange(cached, slot);
     if (slot != NULL) file(slot);
@@ -254,41 +257,4 @@ weir_status_t weir__pool_next_shared(weir__device_t *device, weir_priority_t pri
     weir_status_t status = deal_locked(device, priority, publish, out);
     weir__mutex_unlock(&device->pool->lock);
     return status;
-}
-
-/* ---- Imports ---- */
-
-/* The oldest released import, if its work has ended; one that is still busy goes to the back. */
-static weir__pool_slot_t *recycle_import(struct weir__pool *pool) {
-    weir__mutex_lock(&pool->lock);
-    weir__pool_slot_t *slot =
-        weir__list_is_empty(&pool->released_imports) ? NULL : SLOT_AT(pool->released_imports.next);
-    if (slot != NULL) weir__list_remove(&slot->link);
-    weir__mutex_unlock(&pool->lock);
-    if (slot == NULL) return NULL;
-
-    weir__timeline_t *timeline = weir__timeline_of(slot->stream);
-    if (weir__timeline_drain(timeline, 0) == WEIR_OK) (void)weir__timeline_renew(timeline, &(weir__replacement_t){0});
-    bool ended = weir__is_retired(timeline);
-    weir__timeline_release(timeline);
-    if (!ended) weir__pool_release(slot);
-    return ended ? slot : NULL;
-}
-
-weir_status_t weir__pool_import(weir__device_t *device, void *native, weir__pool_slot_t **out) {
-    weir_status_t status = weir__driver_enter(device->driver);
-    if (status != WEIR_OK) return status;
-    if (device->driver->backend.check_import != NULL) status = WEIR__CALL(device, NULL, check_import, native);
-    /* Two tries, so that the list shrinks faster than it grows. */
-    for (int try = 0; try < 2 && status == WEIR_OK && *out == NULL; try++) *out = recycle_import(device->pool);
-    weir__mutex_lock(&device->pool->lock);
-    if (status == WEIR_OK && *out == NULL)
-        status = add_slot(device, WEIR_STREAM_IMPORTED, WEIR_PRIORITY_NORMAL, "imported", out);
-    weir__mutex_unlock(&device->pool->lock);
-    if (status != WEIR_OK) return weir__driver_leave(device->driver, status);
-
-    status = weir__stream_import((*out)->stream, native);
-    if (status == WEIR_OK) WEIR__EMIT(device->driver, WEIR__TRACE_IMPORTED, .stream = (*out)->stream);
-    if (status != WEIR_OK) weir__pool_release(*out);
-    return weir__driver_leave(device->driver, status);
 }

@@ -4,7 +4,7 @@
 #include "core/driver/selection.h"
 #include "core/memory/memory.h"
 #include "core/recovery/stages.h"
-#include "core/stream/graph.h"
+#include "core/stream/capture.h"
 #include "core/wait/wait.h"
 
 /* ---- Abort and stop ---- */

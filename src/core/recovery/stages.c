@@ -184,10 +184,24 @@ static weir_status_t await_submitters_locked(weir__timeline_t *timeline, limit_t
     return weir__remaining(next_abort) > 0 ? WEIR_OK : abort_locked(timeline, limit);
 }
 
+/* Where queries miss faults, a stream stays halted at one until a waiter asks, and so do those that wait for it. */
+static void send_waiters_to_sources(weir__device_t *device) {
+    WEIR__EACH_STREAM (stream, device) {
+        weir__stream_lock(stream);
+        if (weir__has_pending_marker_locked(stream->timeline, false))
+            (void)weir__waiter_request_locked(weir__timeline_stop_point_locked(stream->timeline), WEIR__TO_STOP);
+        weir__stream_unlock(stream);
+    }
+}
+
 static weir_status_t await_driver_locked(weir__timeline_t *timeline, limit_t limit) {
+    weir__device_t *device = timeline->stream->device;
+    bool may_be_held = device->traits.queries_miss_faults && weir__has_failed(timeline) && !weir__may_abort(timeline) &&
+                       weir__timeline_first_wait_locked(timeline) != NULL;
     weir__target_t target = {weir__timeline_stop_point_locked(timeline), WEIR__UNTIL_STOPPED,
                              .outlasts_close = limit.outlasts_close};
     weir__timeline_unlock(timeline);
+    if (may_be_held) send_waiters_to_sources(device);
     weir_status_t status = weir__wait_all(&target, 1, limit.deadline, &(weir__timeline_t *){NULL});
     weir__timeline_lock(timeline);
     return status;

@@ -1,6 +1,7 @@
 /* Every thread that adds something to a stream is admitted here, and recovery and close shut it out. */
 #include "base/thread.h"
 #include "core/stream/private.h"
+#include "core/timeline/accesses.h"
 #include "core/wait/waiter.h"
 
 /* Pieces of work that may follow each other without a marker, on a device that is watched. */
@@ -26,7 +27,7 @@ static weir_status_t await_admission_locked(weir__stream_t *stream, unsigned fla
     for (;;) {
         bool drains = (flags & WEIR__FOR_A_WAIT) != 0 && atomic_load(&driver->phase) == WEIR__DRAINING;
         weir_status_t status = drains ? WEIR_OK : weir__check_open(driver);
-        if (status == WEIR_OK) status = weir__timeline_health(stream->timeline);
+        if (status == WEIR_OK && (flags & WEIR__DESPITE_FAULT) == 0) status = weir__timeline_health(stream->timeline);
         if (status != WEIR_OK) return status;
         if (!must_wait(stream, flags)) {
             if (weir__has_native_locked(stream->timeline) ||
@@ -41,11 +42,16 @@ static weir_status_t await_admission_locked(weir__stream_t *stream, unsigned fla
     }
 }
 
-static weir_status_t enter_locked(weir__stream_t *stream, unsigned flags, weir__operation_t **out) {
+static weir_status_t enter_locked(weir__stream_t *stream, const weir__request_t *request, weir__operation_t **out) {
+    unsigned flags = request->flags;
     weir_status_t status = await_admission_locked(stream, flags);
     if (status != WEIR_OK) return status;
-    if ((*out = weir__operation_begin_locked(stream->timeline, (flags & WEIR__ORDERED) != 0)) == NULL)
+    if (request->access_count > 0 && !weir__accesses_reserve_locked(stream->timeline, request->access_count))
         return WEIR_ERROR_OUT_OF_MEMORY;
+    if ((*out = weir__operation_begin_locked(stream->timeline, (flags & WEIR__ORDERED) != 0)) == NULL) {
+        weir__accesses_add_locked(stream->timeline, NULL, request->access_count);
+        return WEIR_ERROR_OUT_OF_MEMORY;
+    }
     weir__timeline_enter_locked(stream->timeline, (flags & WEIR__FOR_A_WAIT) == 0);
     if ((flags & (WEIR__EVENT | WEIR__TIMING_EVENT)) != 0)
         (*out)->event = weir__native_event_take_locked(&stream->events, (flags & WEIR__TIMING_EVENT) != 0);
@@ -59,11 +65,11 @@ static weir_status_t enter_locked(weir__stream_t *stream, unsigned flags, weir__
     return WEIR_OK;
 }
 
-static weir_status_t enter(weir__stream_t *stream, unsigned flags, weir__operation_t **out) {
+static weir_status_t enter(weir__stream_t *stream, const weir__request_t *request, weir__operation_t **out) {
     weir_status_t status = weir__check_outside_callback();
     while (status == WEIR_OK) {
         weir__stream_lock(stream);
-        status = enter_locked(stream, flags, out);
+        status = enter_locked(stream, request, out);
         weir__timeline_t *failed = weir__is_fault(status) ? weir__timeline_retain(stream->timeline) : NULL;
         weir__stream_unlock(stream);
         if (failed == NULL) break;
@@ -78,7 +84,7 @@ static bool publish_locked(weir__operation_t *operation, unsigned flags) {
     bool is_marker = operation->kind == WEIR__MARKER;
     /* Work that ran on the caller's thread is done as soon as it is counted, if all before it is. */
     bool done = (flags & WEIR__INLINE) != 0 && weir__timeline_is_caught_up_locked(timeline);
-    bool backlog = weir__operation_publish_locked(operation, (flags & WEIR__FOR_A_WAIT) == 0 || !is_marker);
+    bool backlog = weir__operation_publish_locked(operation, (flags & WEIR__FOR_A_WAIT) == 0);
     if (done) weir__timeline_learn_locked(timeline, weir__last_work_locked(timeline).value, WEIR__EXECUTED);
     weir__waiter_update_locked(timeline, is_marker);
 
@@ -127,63 +133,41 @@ WEIR__OUTLINED static weir_status_t run_unless_refused(weir__operation_t *operat
     return status;
 }
 
-weir_status_t weir__admit(weir__stream_t *stream, unsigned flags, weir__enqueue_fn fn, void *arg, bool *out_backlog) {
+/* Once an imported stream is released, only an event can tell when what Weir put on it is done. The release sees to
+ * that for submit functions, if it is yet to come. */
+static bool needs_marker_locked(const weir__stream_t *stream, unsigned flags) {
+    return weir__is_imported(stream) && ((flags & WEIR__ORDERED) != 0 || !OWN(stream)->settings.leased);
+}
+
+weir_status_t weir__admit(weir__stream_t *stream, const weir__request_t *request, weir__aftermath_t *out) {
+    unsigned flags = request->flags;
     weir__operation_t *operation = NULL;
-    weir_status_t status = enter(stream, flags, &operation);
+    weir_status_t status = enter(stream, request, &operation);
     if (status != WEIR_OK) return status;
     weir__timeline_t *timeline = operation->timeline;
-    if (fn != NULL)
-        status = operation->may_be_captured ? run_unless_refused(operation, flags, fn, arg) : fn(operation, arg);
+    if (request->fn != NULL)
+        status = operation->may_be_captured ? run_unless_refused(operation, flags, request->fn, request->arg)
+                                            : request->fn(operation, request->arg);
     if (status != WEIR_OK) {
         /* It stays as a blank one: a submit function may have enqueued something before it failed. */
         weir__operation_clear(operation);
         status = take_in_failure(timeline, status);
+    } else if (operation->capture != 0) {
+        weir__graphs_add_accesses(stream->device, operation->capture, WEIR__FOR_ORDER, request->accesses,
+                                  request->access_count);
     }
 
     weir__stream_lock(stream);
-    if ((flags & WEIR__NO_WORK) != 0 || operation->capture != 0) {
-        weir__operation_discard_locked(operation);
-    } else {
-        *out_backlog = publish_locked(operation, flags);
-    }
+    bool stays = (flags & WEIR__NO_WORK) == 0 && operation->capture == 0 &&
+                 ((flags & WEIR__FOR_A_WAIT) == 0 || status == WEIR_OK);
+    if (stays) *out = (weir__aftermath_t){publish_locked(operation, flags), needs_marker_locked(stream, flags)};
+    if (!stays) weir__operation_discard_locked(operation);
+    if (request->access_count > 0)
+        weir__accesses_add_locked(timeline, stays && status == WEIR_OK ? request->accesses : NULL,
+                                  request->access_count);
     if ((flags & WEIR__INLINE) != 0) OWN(stream)->running_inline = false;
     if ((flags & WEIR__FOR_A_WAIT) != 0) OWN(stream)->marking_for_wait = false;
     weir__timeline_leave_locked(timeline, (flags & WEIR__FOR_A_WAIT) == 0);
     weir__stream_unlock(stream);
     return status;
-}
-
-/* False if the native stream is yet to be made, or may be about to go. */
-static bool expose(weir__stream_t *stream, bool admitted, void **out) {
-    weir__stream_lock(stream);
-    /* A query that is under way has relied on nobody having the native handle. */
-    while (!weir__is_external_locked(stream->timeline) && weir__capture_is_held_off_locked(stream->timeline) &&
-           weir__thread()->callback_depth == 0)
-        weir__condlock_wait(&stream->lock, WEIR_FOREVER);
-    weir__timeline_t *timeline = stream->timeline;
-    bool recovering = weir__is_closed_locked(timeline) || OWN(stream)->recoveries > 0 ||
-                      atomic_load(&stream->device->streams->recoveries) > 0;
-    bool ready = admitted || weir__is_imported(stream) || (weir__has_native_locked(timeline) && !recovering);
-    if (ready) {
-        weir__timeline_expose_locked(timeline);
-        *out = timeline->native.backend.native;
-    }
-    weir__stream_unlock(stream);
-    return ready;
-}
-
-static weir_status_t expose_admitted(weir__operation_t *operation, void *out) {
-    (void)expose(operation->timeline->stream, true, out);
-    return WEIR_OK;
-}
-
-weir_status_t weir__stream_native(weir__stream_t *stream, void **out) {
-    /* What the caller does with it, a capture above all, could keep a waiter from recording this. */
-    if (atomic_load_explicit(&stream->marker_wanted, memory_order_relaxed)) weir__mark(stream);
-    return expose(stream, false, out) ? WEIR_OK
-                                      : weir__admit(stream, WEIR__NO_WORK, expose_admitted, out, &(bool){false});
-}
-
-weir_status_t weir__stream_make_native(weir__stream_t *stream) {
-    return weir__admit(stream, WEIR__NO_WORK | WEIR__EARLY, NULL, NULL, &(bool){false});
 }

@@ -27,7 +27,7 @@ weir__stream_t *weir__stream_add(weir__device_t *device, weir_stream_kind_t kind
 
 weir_status_t weir__streams_create(weir__device_t *device) {
     if ((device->streams = calloc(1, sizeof *device->streams)) == NULL) return WEIR__NO_MEMORY("the devices");
-    weir__list_init(&device->streams->graphs);
+    for (int stage = 0; stage < WEIR__GRAPH_STAGES; stage++) weir__list_init(&device->streams->graphs[stage]);
     weir__device_set_options(device, device->driver->options);
     bool made = weir__stream_add(device, WEIR_STREAM_DEFAULT, WEIR_PRIORITY_NORMAL, "default") != NULL &&
                 weir__stream_add(device, WEIR_STREAM_SECONDARY, WEIR_PRIORITY_NORMAL, "secondary") != NULL;
@@ -216,40 +216,15 @@ static weir_status_t remake_native(weir__timeline_t *timeline, weir__timeline_t 
     return status;
 }
 
-weir_status_t weir__stream_import(weir__stream_t *stream, void *native) {
-    weir_backend_stream_t import;
-    weir_status_t status = weir__driver_exchange_import(stream->device, NULL, native, &import);
-    weir__stream_lock(stream);
-    weir__stream_hold_locked(stream, NULL, false);
-    if (status == WEIR_OK) weir__timeline_attach_locked(stream->timeline, &import);
-    weir__stream_unlock(stream);
-    return status;
-}
-
-/* A timeline that is closed has no other user left who could name the stream. */
-void weir__stream_leave_import(weir__stream_t *stream) {
-    if (!weir__is_imported(stream)) return;
-    weir__stream_lock(stream);
-    weir__timeline_t *timeline = stream->timeline;
-    if (weir__has_native_locked(timeline) && !weir__is_closed_locked(timeline)) {
-        weir__timeline_enter_locked(timeline, false);
-        weir__stream_unlock(stream);
-        weir__driver_release_import(stream->device, &timeline->native.backend);
-        weir__stream_lock(stream);
-        weir__timeline_leave_locked(timeline, false);
-    }
-    weir__stream_unlock(stream);
-}
-
 /* The backend forgets what it knew of the import, and begins afresh if that is still held. */
 static weir_status_t remake_import(weir__timeline_t *timeline, weir__timeline_t *successor, bool *out_closed) {
     const weir_backend_stream_t *old = &timeline->native.backend;
     weir__timeline_lock(timeline);
     bool goes_on = successor != NULL && timeline->stream->held;
     weir__timeline_unlock(timeline);
-    weir_backend_stream_t fresh;
+    weir_backend_stream_t fresh = weir__native_import(old->native, WEIR_BACKEND_STREAM_RECOVERED);
     weir_status_t status = weir__driver_exchange_import(
-        timeline->stream->device, weir__has_native_locked(timeline) ? old : NULL, old->native, goes_on ? &fresh : NULL);
+        timeline->stream->device, weir__has_native_locked(timeline) ? old : NULL, goes_on ? &fresh : NULL);
     if (status == WEIR_OK && goes_on) weir__timeline_attach_locked(successor, &fresh);
     *out_closed = status == WEIR_OK;
     return status;
@@ -266,7 +241,8 @@ weir_status_t weir__stream_replace(weir__timeline_t *timeline, const weir__repla
 
     weir__stream_lock(stream);
     if (!ended) weir__timeline_set_closed_locked(timeline, false);
-    bool keep_loss = how->keep_loss && stream->kind == WEIR_STREAM_POOLED && OWN(stream)->settings.leased;
+    bool keep_loss = how->keep_loss && stream->kind == WEIR_STREAM_POOLED &&
+                     (OWN(stream)->settings.leased || (how->keep_unreported && !weir__is_reported_locked(timeline)));
     /* The stream's new work will not come after what the old work was still waiting for. */
     weir__timeline_advance_locked(timeline);
     const weir__operation_t *wait = ended ? weir__timeline_first_wait_locked(timeline) : NULL;

@@ -48,15 +48,10 @@ void weir__device_watch(weir__device_t *device);
 /* weir__refresh, for each of its streams. */
 void weir__device_refresh(weir__device_t *device, unsigned flags);
 
-/* Makes a stream that is at rest stand for the user's, and holds it, also on failure. */
-weir_status_t weir__stream_import(weir__stream_t *stream, void *native);
-
-/* Has the backend stop naming the native stream, if it is an import. */
-void weir__stream_leave_import(weir__stream_t *stream);
-
 typedef struct {
     uint64_t deadline;
     bool keep_loss;                        /* a lease that lost work goes on reporting it */
+    bool keep_unreported;                  /* and so does a released one, if nobody has been told */
     bool only_if_free;                     /* leave the stream alone if somebody holds it */
     bool last;                             /* the runtime is closing: put nothing in its place */
     const weir_backend_options_t *options; /* for the new native stream; NULL keeps the stream's */

@@ -7,6 +7,10 @@ enum { HIDDEN_SHARE = 8 };
 
 #define REFUSAL_PATIENCE WEIR_MS(100)
 
+static weir_status_t admit(weir__stream_t *stream, unsigned flags, weir__enqueue_fn fn, void *arg) {
+    return weir__admit(stream, &(weir__request_t){flags, fn, arg, NULL, 0}, &(weir__aftermath_t){0});
+}
+
 /* ---- Markers ---- */
 
 weir_status_t weir__operation_record(weir__operation_t *operation, bool timing, bool *out_at_limit) {
@@ -42,7 +46,7 @@ WEIR__OUTLINED static weir_status_t mark(weir__stream_t *stream, unsigned flags,
         atomic_load(&device->hidden_events[timed != NULL]) >= device->description.max_events / HIDDEN_SHARE)
         return WEIR_ERROR_EXHAUSTED;
     flags |= WEIR__ORDERED | (timed != NULL ? WEIR__TIMING_EVENT : WEIR__EVENT);
-    return weir__admit(stream, flags, record_hidden, timed, &(bool){false});
+    return admit(stream, flags, record_hidden, timed);
 }
 
 void weir__mark(weir__stream_t *stream) {
@@ -51,6 +55,10 @@ void weir__mark(weir__stream_t *stream) {
 
 weir_status_t weir__mark_for_wait(weir__stream_t *stream) {
     return mark(stream, WEIR__NO_WAIT | WEIR__FOR_A_WAIT, NULL);
+}
+
+void weir__mark_for_stop(weir__stream_t *stream) {
+    (void)mark(stream, WEIR__NO_WAIT | WEIR__FOR_A_WAIT | WEIR__DESPITE_FAULT, NULL);
 }
 
 weir__sync_point_t weir__mark_timed(weir__stream_t *stream, weir__native_event_t **out_event) {
@@ -164,7 +172,7 @@ static weir_status_t drain(weir__stream_t *stream, uint64_t deadline) {
 /* ---- Operations ---- */
 
 /* A faulted stream has ended, so its answer comes at once; a healthy one must not keep the caller for long. */
-weir_status_t weir__explain_refusal(weir__stream_t *stream, weir_status_t status) {
+WEIR__COLD static weir_status_t explain_refusal(weir__stream_t *stream, weir_status_t status) {
     bool vague = status == WEIR_ERROR_UNSUPPORTED || status == WEIR_ERROR_BACKEND;
     if (!vague || !stream->device->traits.refusals_hide_faults) return status;
     weir__saved_error_t refusal = weir__error_save(status);
@@ -172,15 +180,14 @@ weir_status_t weir__explain_refusal(weir__stream_t *stream, weir_status_t status
     return weir__is_fault(health) ? health : weir__error_restore(&refusal);
 }
 
-weir_status_t weir__enqueue(weir__stream_t *stream, unsigned flags, weir__enqueue_fn fn, void *arg) {
-    bool is_record = (flags & (WEIR__EVENT | WEIR__TIMING_EVENT)) != 0;
+weir_status_t weir__enqueue_request(weir__stream_t *stream, const weir__request_t *request) {
+    bool is_record = (request->flags & (WEIR__EVENT | WEIR__TIMING_EVENT)) != 0;
     if (!is_record && atomic_load_explicit(&stream->marker_wanted, memory_order_relaxed)) (void)mark(stream, 0, NULL);
-    bool backlog = false;
-    weir_status_t status = weir__admit(stream, flags, fn, arg, &backlog);
-    if (status != WEIR_OK) return weir__explain_refusal(stream, status);
-    /* Once an imported stream is released, only an event can tell when what Weir put on it is done. */
-    if (weir__is_imported(stream) && (flags & WEIR__ORDERED) != 0 && !is_record) (void)mark(stream, 0, NULL);
-    if (backlog) weir__retire_completed(stream);
+    weir__aftermath_t aftermath = {false, false};
+    weir_status_t status = weir__admit(stream, request, &aftermath);
+    if (status != WEIR_OK) return explain_refusal(stream, status);
+    if (aftermath.mark && !is_record) (void)mark(stream, 0, NULL);
+    if (aftermath.look) weir__retire_completed(stream);
     return WEIR_OK;
 }
 
@@ -216,7 +223,8 @@ static weir_status_t announce(weir__stream_t *stream, weir__trace_record_t *reco
 static weir_status_t route_captured(weir__stream_t *stream, const weir_work_t *work, uint64_t capture,
                                     weir__route_fn route, const void *arg) {
     weir_status_t status = route(stream, arg);
-    if (status == WEIR_OK && work->access_count > 0) weir__graph_add_accesses(stream->device, capture, work);
+    if (status == WEIR_OK)
+        weir__graphs_add_accesses(stream->device, capture, WEIR__FOR_OBSERVERS, work->accesses, work->access_count);
     return status;
 }
 
@@ -234,4 +242,40 @@ WEIR__OUTLINED weir_status_t weir__route_observed(weir__stream_t *stream, const 
     record.kind = WEIR__TRACE_SUBMITTED;
     if (status == WEIR_OK) driver->hooks.observe(driver, &record);
     return status;
+}
+
+/* ---- The native stream ---- */
+
+/* False if the native stream is yet to be made, or may be about to go. */
+static bool expose(weir__stream_t *stream, bool admitted, void **out) {
+    weir__stream_lock(stream);
+    /* A query that is under way has relied on nobody having the native handle. */
+    while (!weir__is_external_locked(stream->timeline) && weir__capture_is_held_off_locked(stream->timeline) &&
+           weir__thread()->callback_depth == 0)
+        weir__condlock_wait(&stream->lock, WEIR_FOREVER);
+    weir__timeline_t *timeline = stream->timeline;
+    bool recovering = weir__is_closed_locked(timeline) || OWN(stream)->recoveries > 0 ||
+                      atomic_load(&stream->device->streams->recoveries) > 0;
+    bool ready = admitted || weir__is_imported(stream) || (weir__has_native_locked(timeline) && !recovering);
+    if (ready) {
+        weir__timeline_expose_locked(timeline);
+        *out = timeline->native.backend.native;
+    }
+    weir__stream_unlock(stream);
+    return ready;
+}
+
+static weir_status_t expose_admitted(weir__operation_t *operation, void *out) {
+    (void)expose(operation->timeline->stream, true, out);
+    return WEIR_OK;
+}
+
+weir_status_t weir__stream_native(weir__stream_t *stream, void **out) {
+    /* What the caller does with it, a capture above all, could keep a waiter from recording this. */
+    if (atomic_load_explicit(&stream->marker_wanted, memory_order_relaxed)) weir__mark(stream);
+    return expose(stream, false, out) ? WEIR_OK : admit(stream, WEIR__NO_WORK, expose_admitted, out);
+}
+
+weir_status_t weir__stream_make_native(weir__stream_t *stream) {
+    return admit(stream, WEIR__NO_WORK | WEIR__EARLY, NULL, NULL);
 }

@@ -49,6 +49,7 @@ WEIR__HOT static int run_operation(weir_backend_call_t *call) {
         return 0;
     }
     if (weir__has_failed(timeline)) weir__stream_interrupt(timeline->stream); /* a drain may be waiting for this */
+    weir__timeline_note_call(timeline, value);
     int result = weir__run_host_function(operation->host.fn, operation->host.arg);
     if (weir__calls_show_progress(timeline)) weir__timeline_execute(timeline, result == 0 ? value : value - 1);
     if (result != 0) fail_host_function(operation, result, value);
@@ -86,10 +87,16 @@ static weir_status_t launch_inline(weir__operation_t *operation, void *arg) {
     return WEIR_OK;
 }
 
+static weir_status_t enqueue(weir__stream_t *stream, unsigned flags, weir__enqueue_fn fn, const request_t *request) {
+    const weir_work_t *work = request->work;
+    return weir__enqueue_request(stream,
+                                 &(weir__request_t){flags, fn, (void *)request, work->accesses, work->access_count});
+}
+
 static weir_status_t launch_by_best_route(weir__stream_t *stream, const void *request) {
     weir_status_t status = WEIR_ERROR_UNSUPPORTED;
     if (weir__can(stream->device, WEIR_CAP_ASYNC_HOST_FN))
-        status = weir__enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE, enqueue_launch, (void *)request);
+        status = enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE, enqueue_launch, request);
     return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, launch_inline, (void *)request) : status;
 }
 
@@ -113,7 +120,7 @@ static weir_status_t run_submit(weir__operation_t *operation, void *arg) {
 }
 
 static weir_status_t submit(weir__stream_t *stream, const void *request) {
-    return weir__enqueue(stream, WEIR__SUBMIT_FUNCTION, run_submit, (void *)request);
+    return enqueue(stream, WEIR__SUBMIT_FUNCTION, run_submit, request);
 }
 
 weir_status_t weir__submit(weir__stream_t *stream, weir_submit_fn fn, void *arg, const weir_work_t *work) {

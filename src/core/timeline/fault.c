@@ -232,6 +232,7 @@ static void settle_locked(struct weir__timeline *timeline, propagation_t *propag
     fail_from_locked(timeline, 0, propagation);
     if (!weir__has_failed(timeline))
         weir__timeline_learn_locked(timeline, timeline->submitted, WEIR__EXECUTED | WEIR__CONFIRMED);
+    weir__accesses_complete_locked(timeline, UINT64_MAX);
     weir__list_init(&timeline->markers);
     weir__list_init(&timeline->waits);
     timeline->external = false;

@@ -31,10 +31,6 @@ void weir__operation_capture(weir__operation_t *operation, uint64_t id) {
     weir__timeline_unlock(operation->timeline);
 }
 
-void weir__operation_uses_registered(const weir__operation_t *operation) {
-    atomic_store_explicit(&EDIT(operation->timeline)->last_registered_copy, operation->value, memory_order_relaxed);
-}
-
 void weir__operation_uses_peer(const weir__operation_t *operation, const weir__device_t *peer) {
     struct weir__timeline *timeline = EDIT(operation->timeline);
     bool pending = atomic_load(&timeline->last_peer_copy) > atomic_load(&timeline->completed);
@@ -129,16 +125,6 @@ bool weir__timeline_void_marker_locked(weir__timeline_t *timeline, uint64_t valu
     EDIT(timeline)->last_marker =
         weir__list_is_empty(&timeline->markers) ? 0 : PEER_AT(timeline->markers.previous)->value;
     return true;
-}
-
-bool weir__timeline_has_called_beyond_locked(weir__timeline_t *timeline, uint64_t value) {
-    WEIR__EACH_LINK (link, &timeline->operations) {
-        const weir__operation_t *operation = OPERATION_AT(link);
-        if (operation->kind != WEIR__HOST_FUNCTION) continue;
-        if (!atomic_load(&operation->host.claimed)) break; /* they run in order */
-        if (operation->value > value) return true;
-    }
-    return false;
 }
 
 bool weir__timeline_forget_unseen_locked(weir__timeline_t *timeline, bool needed) {

@@ -76,8 +76,7 @@ void weir__operation_capture(weir__operation_t *operation, uint64_t id);
 /* Makes it count as one piece of work. */
 void weir__operation_name(weir__operation_t *operation, const char *name);
 
-/* Note that a reserved one copies registered memory; and memory of another device, one of the first 64. */
-void weir__operation_uses_registered(const weir__operation_t *operation);
+/* Notes that a reserved one copies memory of another device, one of the first 64. */
 void weir__operation_uses_peer(const weir__operation_t *operation, const weir__device_t *peer);
 
 /* Lets go of what it holds, and leaves it blank. A wait's source must have succeeded, or the wait be cancelled. */
@@ -98,9 +97,6 @@ bool weir__timeline_has_pending_call_locked(weir__timeline_t *timeline, uint64_t
 
 /* Stops asking about the hidden marker at that value. False if it is the user's or a trace's. */
 bool weir__timeline_void_marker_locked(weir__timeline_t *timeline, uint64_t value);
-
-/* Whether a host function behind the value has begun, and may have told the program that the device got this far. */
-bool weir__timeline_has_called_beyond_locked(weir__timeline_t *timeline, uint64_t value);
 
 /* Stops counting an import's work that no marker follows. False if an operation there holds something, or if there is
  * such work and `needed` says that it matters. */

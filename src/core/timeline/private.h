@@ -2,6 +2,7 @@
 #ifndef WEIR_CORE_TIMELINE_PRIVATE_H
 #define WEIR_CORE_TIMELINE_PRIVATE_H
 
+#include "core/timeline/accesses.h"
 #include "core/timeline/capture.h"
 #include "core/timeline/fault.h"
 #include "core/timeline/operation.h"
@@ -19,6 +20,9 @@ void weir__timepoints_fire_locked(weir__timeline_t *timeline);
 
 /* Ends the operations up to a value. */
 void weir__operations_complete_locked(weir__timeline_t *timeline, uint64_t until);
+
+/* The same for accesses. With UINT64_MAX, their room goes too. */
+void weir__accesses_complete_locked(weir__timeline_t *timeline, uint64_t until);
 
 /* Runs the `dropped` callback of a failed host function, if that is still due. Lets go of the lock meanwhile. */
 bool weir__operation_drop_locked(weir__operation_t *operation);

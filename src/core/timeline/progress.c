@@ -1,7 +1,8 @@
 /* What moves a timeline on: operations that join it, and news of the device. */
 #include "core/timeline/private.h"
 
-enum { LOOKING_INTERVAL = 64 };
+/* Somebody looks for progress after this many operations, or accesses that weigh as much. */
+enum { LOOKING_INTERVAL = 64, ACCESSES_PER_OPERATION = 32 };
 
 static void raise_executed(weir__timeline_t *timeline, uint64_t value) {
     uint64_t executed = atomic_load(&timeline->executed);
@@ -16,6 +17,10 @@ WEIR__OUTLINED void weir__timeline_learn_locked(weir__timeline_t *timeline, uint
     if ((facts & WEIR__NEEDS_QUIESCE) != 0) EDIT(timeline)->needs_quiesce = true;
     weir__timeline_advance_locked(timeline);
     weir__timepoints_fire_locked(timeline);
+}
+
+void weir__timeline_note_call(weir__timeline_t *timeline, uint64_t value) {
+    atomic_store_explicit(&EDIT(timeline)->last_called, value, memory_order_release);
 }
 
 void weir__timeline_execute(weir__timeline_t *timeline, uint64_t value) {
@@ -40,6 +45,7 @@ WEIR__OUTLINED void weir__timeline_advance_locked(weir__timeline_t *timeline) {
     if (limit <= atomic_load(&timeline->completed)) return;
 
     weir__operations_complete_locked(timeline, limit);
+    if (timeline->accesses.end > 0) weir__accesses_complete_locked(timeline, limit);
     /* Before `completed` says so, when the waits that hold these may be reused. */
     weir__heap_t *dependents = &EDIT(timeline)->timepoints[WEIR__ON_FAILURE];
     while (dependents->first != NULL && dependents->first->key <= limit)
@@ -129,9 +135,11 @@ bool weir__operation_publish_locked(weir__operation_t *operation, bool counts) {
     }
     if (timeline->held_back) weir__timeline_advance_locked(timeline);
 
-    timeline->looked_at = weir__min(timeline->looked_at, timeline->operation_count);
-    if (hidden || timeline->operation_count < timeline->looked_at + LOOKING_INTERVAL) return false;
-    timeline->looked_at = timeline->operation_count;
+    size_t backlog =
+        timeline->operation_count + (timeline->accesses.end - timeline->accesses.first) / ACCESSES_PER_OPERATION;
+    timeline->looked_at = weir__min(timeline->looked_at, backlog);
+    if (hidden || backlog < timeline->looked_at + LOOKING_INTERVAL) return false;
+    timeline->looked_at = backlog;
     return true;
 }
 

@@ -60,8 +60,26 @@ bool weir__has_pending_marker_locked(weir__timeline_t *timeline, bool timed) {
     return (timed ? timeline->last_timed_marker : timeline->last_marker) > atomic_load(&timeline->completed);
 }
 
-bool weir__has_unmarked_work_locked(weir__timeline_t *timeline) {
-    return timeline->last_work > weir__max(timeline->last_marker, atomic_load(&timeline->completed));
+bool weir__was_seen_empty_locked(weir__timeline_t *timeline) {
+    return timeline->confirmed > 0 && timeline->confirmed >= timeline->last_work;
+}
+
+bool weir__can_ask_about_locked(weir__sync_point_t point) {
+    return point.value <= point.timeline->last_marker || weir__timeline_is_reachable_locked(point.timeline);
+}
+
+weir__sync_point_t weir__timeline_released_end_locked(weir__timeline_t *timeline) {
+    return at(timeline, weir__max(timeline->released_at, timeline->last_work));
+}
+
+bool weir__may_run_released_work_locked(weir__timeline_t *timeline) {
+    return timeline->stopped < timeline->released_at;
+}
+
+/* A stream that has failed and takes no marker never will, and the work that Weir has counted has a stop of its own. */
+bool weir__is_unseen_import_locked(weir__timeline_t *timeline) {
+    return weir__may_run_released_work_locked(timeline) && !weir__has_failed(timeline) &&
+           !weir__can_ask_about_locked(weir__timeline_released_end_locked(timeline));
 }
 
 void weir__timeline_describe_locked(weir__timeline_t *timeline, weir_stream_info_t *out) {

@@ -23,7 +23,12 @@ static inline bool weir__is_retired(weir__timeline_t *timeline) {
     return atomic_load(&timeline->retired);
 }
 
-/* Whether its fault has been reported, and its holder has gone. */
+/* Whether some caller has been told of its fault. */
+static inline bool weir__is_reported_locked(weir__timeline_t *timeline) {
+    return timeline->reported;
+}
+
+/* Whether that is so, and its holder has gone. */
 bool weir__is_disowned(weir__timeline_t *timeline);
 
 /* Fills in the fields and flags that come from the timeline. */
@@ -64,8 +69,18 @@ weir__sync_point_t weir__timeline_healthy_end_locked(weir__timeline_t *timeline)
 /* Whether a marker has yet to complete; with `timed`, one of a trace's. */
 bool weir__has_pending_marker_locked(weir__timeline_t *timeline, bool timed);
 
-/* Whether work has yet to complete that no marker follows. */
-bool weir__has_unmarked_work_locked(weir__timeline_t *timeline);
+/* Whether the driver has said of the whole stream that it was empty, and Weir has counted no work since. */
+bool weir__was_seen_empty_locked(weir__timeline_t *timeline);
+
+/* Whether there is a way to ask about a sync point: by a marker, or by the stream. */
+bool weir__can_ask_about_locked(weir__sync_point_t point);
+
+/* Behind what a released import had on it, its owner's work included; and whether that may still run. */
+weir__sync_point_t weir__timeline_released_end_locked(weir__timeline_t *timeline);
+bool weir__may_run_released_work_locked(weir__timeline_t *timeline);
+
+/* Whether it may, and only another import of the stream can tell. */
+bool weir__is_unseen_import_locked(weir__timeline_t *timeline);
 
 /* ---- Its stop ---- */
 

@@ -23,6 +23,8 @@ weir__timeline_t *weir__timeline_retain(weir__timeline_t *timeline) {
 
 void weir__timeline_release(weir__timeline_t *timeline) {
     if (timeline == NULL || atomic_fetch_sub(&EDIT(timeline)->references, 1) != 1) return;
+    weir__ranges_clear(&EDIT(timeline)->accesses.index, free);
+    free(timeline->accesses.entries);
     free(timeline->cause);
     free(timeline->waiter_error);
     free(timeline->warning);
@@ -80,6 +82,10 @@ void weir__timeline_disown_locked(weir__timeline_t *timeline) {
     if (timeline->warning != NULL) free(timeline->warning); /* it is in the log, and means nothing to the next holder */
     EDIT(timeline)->warning = NULL;
     if (weir__is_imported(timeline->stream)) (void)weir__timeline_interrupt_locked(timeline, NULL);
+}
+
+void weir__timeline_note_release_locked(weir__timeline_t *timeline) {
+    EDIT(timeline)->released_at = ++EDIT(timeline)->submitted;
 }
 
 bool weir__timeline_is_reachable_locked(weir__timeline_t *timeline) {
@@ -147,6 +153,12 @@ void weir__timeline_assume_work_locked(weir__timeline_t *timeline) {
 void weir__timeline_note_abort_locked(weir__timeline_t *timeline) {
     if (atomic_load(&timeline->executed) < timeline->last_work) EDIT(timeline)->lost = true;
     EDIT(timeline)->aborted = true;
+}
+
+bool weir__timeline_grant_time_locked(weir__timeline_t *timeline) {
+    bool first = !timeline->has_had_time;
+    EDIT(timeline)->has_had_time = true;
+    return first;
 }
 
 void weir__timeline_set_closed_locked(weir__timeline_t *timeline, bool closed) {

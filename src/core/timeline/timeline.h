@@ -8,6 +8,7 @@
 #include "base/handle.h"
 #include "base/heap.h"
 #include "base/list.h"
+#include "base/ranges.h"
 #include "core/driver/event.h"
 
 typedef const struct weir__timeline weir__timeline_t; /* only this folder writes it */
@@ -25,6 +26,7 @@ struct weir__stream {
 
     _Alignas(WEIR__CACHE_LINE) weir__condlock_t lock; /* guards the rest */
     _Atomic bool marker_wanted;                       /* also read without the lock, as a hint; relaxed */
+    _Atomic bool has_accesses;                        /* likewise: its timeline has pending ones */
     bool held;                                        /* some handle of it is live */
     weir__timeline_t *timeline;
     uint64_t generation;
@@ -66,6 +68,18 @@ typedef enum {
     WEIR__TIMEPOINT_KINDS
 } weir__timepoint_kind_t;
 
+/* accesses.c's. The entries from `first` to `end` are pending, and the writes below `indexed` are in the index. */
+typedef struct {
+    struct weir__access *entries;
+    size_t first;
+    size_t end;
+    size_t reserved;
+    size_t capacity;
+    size_t indexed;
+    size_t index_count;
+    weir__ranges_t index;
+} weir__accesses_t;
+
 /* One native stream's life: recovery gives a stream a new timeline, and recordings keep the old one.
  * completed <= executed <= submitted, and completed < failed_from. The cache lines hold, in turn, what the thread that
  * runs host functions reads, what it writes, and what submitters write. */
@@ -79,6 +93,7 @@ struct weir__timeline {
      * reads `next_timepoint`; a subscriber writes that and then reads this. */
     _Alignas(WEIR__CACHE_LINE) _Atomic uint64_t executed;
     _Atomic uint64_t next_timepoint;
+    _Atomic uint64_t last_called; /* the value of the last host function to begin; releases the writes ahead of it */
 
     /* Executed, and every wait up to here was for something that succeeded. */
     _Alignas(WEIR__CACHE_LINE) _Atomic uint64_t completed;
@@ -89,6 +104,7 @@ struct weir__timeline {
     uint64_t last_marker;
     uint64_t last_timed_marker; /* of the hidden ones */
     uint64_t last_launch;       /* of a graph */
+    uint64_t released_at;       /* behind the work that an import had when it was last released */
     uint64_t wanted;            /* somebody waits for this value, and it has no marker */
     uint64_t stopped;           /* the driver has said that everything up to here has ended, well or not */
     uint64_t confirmed;         /* and of the whole stream, that everything up to here has succeeded */
@@ -100,6 +116,7 @@ struct weir__timeline {
     bool lost;            /* it failed of itself, or some of its work was dropped */
     bool reported;        /* some caller has been told of its fault */
     bool aborted;         /* the driver has been told to drop all that is on it */
+    bool has_had_time;    /* for its dropped work to stop */
     bool has_calls;       /* it has had a host function */
     bool needs_quiesce;   /* the driver gave a fault that does not show the end of its work */
     _Atomic bool retired; /* none of its work runs any more; read without the lock */
@@ -109,7 +126,6 @@ struct weir__timeline {
     weir__saved_error_t *waiter_error;     /* that no timepoint was there to get, or NULL */
 
     /* Written by whoever has submit ownership, and read without the lock. They release nothing. */
-    _Atomic uint64_t last_registered_copy;
     _Atomic uint64_t last_peer_copy;
     _Atomic uint64_t peers; /* a bit for each device that the pending ones touch */
 
@@ -125,8 +141,9 @@ struct weir__timeline {
     weir__link_t operations;
     weir__link_t markers; /* those not known to be executed */
     weir__link_t waits;   /* from the first whose source is not known to have succeeded */
+    weir__accesses_t accesses;
     size_t operation_count;
-    size_t looked_at; /* the least that count has been since somebody last looked for progress */
+    size_t looked_at; /* the least that the backlog has been since somebody last looked for progress */
     weir__heap_t timepoints[WEIR__TIMEPOINT_KINDS];
     weir__saved_error_t *warning;
     weir__job_t dropper;
@@ -197,6 +214,9 @@ void weir__timeline_attach_locked(weir__timeline_t *timeline, const weir_backend
 void weir__timeline_expose_locked(weir__timeline_t *timeline);
 void weir__timeline_disown_locked(weir__timeline_t *timeline);
 
+/* Notes where an import's work ends at its release. That counts as no work, so a close does not wait for it. */
+void weir__timeline_note_release_locked(weir__timeline_t *timeline);
+
 /* Whether a driver call may name the native stream. An imported one is off limits without a live handle, and
  * during a close, but for its submitters. */
 bool weir__timeline_is_reachable_locked(weir__timeline_t *timeline);
@@ -231,7 +251,8 @@ void weir__timeline_assume_work_locked(weir__timeline_t *timeline);
 enum { WEIR__EXECUTED = 1 << 0, WEIR__CONFIRMED = 1 << 1, WEIR__STOPPED = 1 << 2, WEIR__NEEDS_QUIESCE = 1 << 3 };
 void weir__timeline_learn_locked(weir__timeline_t *timeline, uint64_t value, unsigned facts);
 
-/* For a host function that shows progress. */
+/* For a host function that begins, and for one that has shown progress. */
+void weir__timeline_note_call(weir__timeline_t *timeline, uint64_t value);
 void weir__timeline_execute(weir__timeline_t *timeline, uint64_t value);
 
 /* Raises `completed` as far as `executed` and the waits allow, ends the operations up to there, and fires timepoints.
@@ -243,6 +264,9 @@ bool weir__timeline_is_idle_locked(weir__timeline_t *timeline);
 
 /* Notes that the driver is about to be told to drop the timeline's work. */
 void weir__timeline_note_abort_locked(weir__timeline_t *timeline);
+
+/* True only once: a call that did not ask for it gives dropped work time to stop, but no later one is held up too. */
+bool weir__timeline_grant_time_locked(weir__timeline_t *timeline);
 
 /* Shuts out all new uses of the native stream, or lets them in again; and whether none is under way. */
 void weir__timeline_set_closed_locked(weir__timeline_t *timeline, bool closed);

@@ -456,16 +456,17 @@ static struct weir__waiter *provide_waiter(weir__timeline_t *timeline) {
 static weir_status_t request_locked(weir__sync_point_t point, weir__intent_t intent, bool urgent, bool eager) {
     weir__timeline_t *timeline = point.timeline;
     weir__timeline_advance_locked(timeline);
-    if (intent == WEIR__TO_WATCH || (intent <= WEIR__TO_WAIT && weir__outcome(point) != WEIR_NOT_READY)) return WEIR_OK;
+    if (intent == WEIR__TO_WATCH || (intent <= WEIR__TO_MARK && weir__outcome(point) != WEIR_NOT_READY)) return WEIR_OK;
     struct weir__waiter *waiter = provide_waiter(timeline);
     if (eager) hurry(waiter);
     role_t role = intent == WEIR__TO_STOP                ? STOP
+                  : intent == WEIR__TO_MARK              ? RECORD
                   : point.value <= timeline->last_marker ? MARKER
                   : intent == WEIR__TO_WAIT              ? role_for_unmarked(timeline)
                                                          : STREAM;
     if (intent == WEIR__TO_CONFIRM) timeline->waiter->to_confirm = weir__max(timeline->waiter->to_confirm, point.value);
     if (intent != WEIR__TO_CONFIRM) raise_goal(timeline, role, point.value);
-    if (role != STOP) raise_goal(timeline, SOURCE, point.value);
+    if (role != STOP && intent != WEIR__TO_MARK) raise_goal(timeline, SOURCE, point.value);
     return start_threads(timeline, urgent);
 }
 

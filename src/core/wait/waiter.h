@@ -11,6 +11,7 @@ void weir__waiters_destroy(weir__driver_t *driver);
 typedef enum {
     WEIR__TO_LOOK,    /* in place of a query */
     WEIR__TO_WAIT,    /* for which a marker is worth recording */
+    WEIR__TO_MARK,    /* only to have that marker */
     WEIR__TO_CONFIRM, /* for which no marker will do */
     WEIR__TO_STOP,    /* for the work to have ended, well or not */
     WEIR__TO_WATCH    /* only to hear of a fault, which needs no waiter */

@@ -1,7 +1,47 @@
-/* Checks a batch. Most entries lie in the same blocks as the one before, and cost a few comparisons. */
+/* Checks ranges and batches. Most entries lie in the same blocks as the one before, and cost a few comparisons. */
 #include "core/memory/batch.h"
-#include "core/memory/host_writes.h"
 #include "core/memory/private.h"
+
+static weir_status_t check_block(const weir__allocation_t *block, const weir__device_t *device, const char *name,
+                                 weir__range_t range, weir__side_t side) {
+    bool on_host = side == WEIR__ON_HOST;
+    if (on_host && block->origin != WEIR__ALLOCATED) return WEIR_OK;
+    if ((uintptr_t)block->range.start > (uintptr_t)range.start)
+        return WEIR__INVALID("%zu bytes at `%s` run into the allocation at %p", range.size, name, block->range.start);
+    if (on_host != (block->kind == WEIR_MEMORY_PINNED_HOST)) {
+        return WEIR__INVALID("`%s` is %s memory, where %s memory is needed", name, on_host ? "device" : "host",
+                             on_host ? "host" : "device");
+    }
+    if (side == WEIR__ON_THIS_DEVICE && block->device != device)
+        return WEIR__INVALID("`%s` is on device %d, not on device %d", name, block->device->index, device->index);
+    size_t room = weir__range_room(&block->range, range.start);
+    if (range.size <= room) return WEIR_OK;
+    return WEIR__INVALID("%zu bytes at `%s` overrun its allocation, which has %zu left", range.size, name, room);
+}
+
+weir_status_t weir__range_check(weir__device_t *device, const char *name, const void *address, size_t size,
+                                weir__side_t side, weir__extent_t *out) {
+    if (address == NULL) return WEIR__INVALID("`%s` is NULL", name);
+    if (size > PTRDIFF_MAX || size > UINTPTR_MAX - (uintptr_t)address)
+        return WEIR__INVALID("a size of %zu overflows the address space", size);
+    weir__range_t whole = {(void *)address, size};
+    *out = (weir__extent_t){0};
+    for (weir__range_t rest = whole;; out->seams++) {
+        rest = weir__range_after(rest, weir__first_part(device, rest, side == WEIR__ON_HOST, &out->block));
+        weir_status_t status =
+            out->block.device != NULL ? check_block(&out->block, device, name, whole, side) : WEIR_OK;
+        if (status != WEIR_OK) return status;
+        out->pageable = out->pageable || out->block.device == NULL;
+        out->registered = out->registered || out->block.origin != WEIR__ALLOCATED;
+        out->needs_staging = out->needs_staging || weir__needs_staging(device, &out->block);
+        if (rest.size == 0) break;
+        out->seam_offsets |= size - rest.size;
+    }
+    if (out->seams > 0) out->block = (weir__allocation_t){0};
+    return WEIR_OK;
+}
+
+/* ---- Batches ---- */
 
 typedef struct {
     const char *name;
@@ -17,46 +57,45 @@ static bool holds(weir__range_t range, const void *address, size_t size) {
     return offset < range.size && size <= range.size - offset;
 }
 
-/* A framework's memory is in no block. One search then shows that for all entries. */
-static weir__range_t find_free_hull(const weir__batch_t *batch, const side_t *side, weir__device_t *device) {
+weir__range_t weir__batch_hull(const weir__batch_t *batch, bool of_dst) {
     const char *start = NULL;
     uintptr_t end = 0;
     for (const weir_copy_range_t *range = batch->ranges; range < batch->ranges + batch->count; range++) {
-        const char *address = side->is_dst ? range->dst : range->src;
-        if (address == NULL || range->size > PTRDIFF_MAX) continue;
+        const char *address = of_dst ? range->dst : range->src;
+        if (address == NULL || range->size - 1 >= PTRDIFF_MAX) continue;
         if (start == NULL || (uintptr_t)address < (uintptr_t)start) start = address;
         end = weir__max(end, (uintptr_t)address + range->size);
     }
-    weir__range_t hull = {(void *)start, end - (uintptr_t)start};
-    return weir__allocation_is_in(device, hull) ? (weir__range_t){0} : hull;
+    return (weir__range_t){(void *)start, end - (uintptr_t)start};
 }
 
-static void note_host_side(weir__stream_t *stream, weir__batch_t *batch, const weir__allocation_t *block,
-                           weir__range_t range) {
-    bool pageable = block->device == NULL;
-    batch->pageable = batch->pageable || pageable;
-    batch->registered = batch->registered || block->origin != WEIR__ALLOCATED;
-    batch->host_unfit = batch->host_unfit || pageable || weir__needs_staging(stream->device, block);
-    if (pageable && batch->direction == WEIR_COPY_TO_DEVICE && !batch->awaits_writes)
-        batch->awaits_writes = weir__host_writes_find(stream, range, true).size > 0;
+static void note_host_side(weir__batch_t *batch, const weir__device_t *device, const weir__extent_t *extent) {
+    batch->pageable = batch->pageable || extent->pageable;
+    batch->registered = batch->registered || extent->registered;
+    batch->host_unfit =
+        batch->host_unfit || extent->needs_staging || !weir__copy_is_aligned(device, extent->seam_offsets);
+    batch->seams += extent->seams;
 }
 
 static weir_status_t check_side(weir__stream_t *stream, weir__batch_t *batch, side_t *side, const void *address,
                                 size_t size) {
     if (holds(side->known, address, size)) return WEIR_OK;
     weir__device_t *device = *side->device != NULL ? *side->device : stream->device;
-    weir__allocation_t block;
-    weir_status_t status = weir__range_check(device, side->name, address, size, side->where, &block);
+    weir__extent_t extent;
+    weir_status_t status = weir__range_check(device, side->name, address, size, side->where, &extent);
     if (status != WEIR_OK) return status;
-    if (block.device != NULL) side->known = block.range;
+    if (extent.block.device != NULL) side->known = extent.block.range;
     if (side->where == WEIR__ON_HOST) {
-        note_host_side(stream, batch, &block, (weir__range_t){(void *)address, size});
-        return WEIR_OK;
+        note_host_side(batch, device, &extent);
+    } else {
+        *side->device = extent.block.device != NULL ? extent.block.device : device;
+        side->where = WEIR__ON_THIS_DEVICE;
     }
-    *side->device = block.device != NULL ? block.device : device;
-    side->where = WEIR__ON_THIS_DEVICE;
-    if (block.device == NULL && !side->searched) side->known = find_free_hull(batch, side, device);
-    side->searched = side->searched || block.device == NULL;
+    if (!extent.pageable || side->searched || batch->count == 1) return WEIR_OK;
+    /* A framework's memory is in no block. One search then shows that for all entries. */
+    weir__range_t hull = weir__batch_hull(batch, side->is_dst);
+    if (!weir__allocation_is_in(device, hull)) side->known = hull;
+    side->searched = true;
     return WEIR_OK;
 }
 
@@ -70,8 +109,8 @@ static bool has_imports(const weir__device_t *device) {
 /* Where cards share addresses, one side must be Weir's on this card before the other is looked for elsewhere. Beside a
  * framework even that is not enough, since its memory here may be at that address too. */
 static weir_status_t find_cards(weir__device_t *device, weir__batch_t *batch, const weir_copy_range_t *range) {
-    bool dst_here = weir__allocation_at(device, range->dst, false).device != NULL;
-    if (dst_here == (weir__allocation_at(device, range->src, false).device != NULL)) return WEIR_OK;
+    bool dst_here = weir__is_allocated_on(device, range->dst);
+    if (dst_here == weir__is_allocated_on(device, range->src)) return WEIR_OK;
     const char *name = dst_here ? "src" : "dst";
     weir__device_t **other = dst_here ? &batch->src_device : &batch->dst_device;
     weir_status_t status = weir__allocation_find_peer(device, name, dst_here ? range->src : range->dst, other);
@@ -97,8 +136,7 @@ static weir__side_t side_of(const weir__batch_t *batch, weir_copy_t on_host_in) 
 }
 
 static void note_alignment(weir__batch_t *batch, const weir__device_t *device, uintptr_t bits, bool on_host) {
-    uint64_t alignment = device->description.copy_alignment;
-    if (alignment != 0 && bits % alignment != 0) *(on_host ? &batch->host_unfit : &batch->device_unfit) = true;
+    if (!weir__copy_is_aligned(device, bits)) *(on_host ? &batch->host_unfit : &batch->device_unfit) = true;
 }
 
 weir_status_t weir__batch_check(weir__stream_t *stream, weir__batch_t *batch) {
@@ -109,10 +147,7 @@ weir_status_t weir__batch_check(weir__stream_t *stream, weir__batch_t *batch) {
     size_t bytes = 0;
     for (const weir_copy_range_t *range = batch->ranges, *end = range + batch->count; range < end; range++) {
         weir_status_t status = WEIR_OK;
-        if (range->size == 0) {
-            batch->has_empty = true;
-            continue;
-        }
+        if (range->size == 0) continue;
         if (!WEIR__LIKELY(holds(dst.known, range->dst, range->size) && holds(src.known, range->src, range->size)))
             status = check_entry(stream, batch, &dst, &src, range);
         if (status == WEIR_OK && batch->dst_device == batch->src_device &&
@@ -132,4 +167,18 @@ weir_status_t weir__batch_check(weir__stream_t *stream, weir__batch_t *batch) {
     if (batch->dst_device == NULL) batch->dst_device = stream->device;
     if (batch->src_device == NULL) batch->src_device = stream->device;
     return WEIR_OK;
+}
+
+bool weir__batch_next(const weir__batch_t *batch, weir__batch_cursor_t *at, size_t room, weir_copy_range_t *out) {
+    while (at->index < batch->count && at->offset == batch->ranges[at->index].size) {
+        at->index++;
+        at->offset = 0;
+    }
+    if (at->index == batch->count || room == 0) return false;
+    const weir_copy_range_t *range = &batch->ranges[at->index];
+    *out = (weir_copy_range_t){(char *)range->dst + at->offset, (const char *)range->src + at->offset,
+                               weir__min(range->size - at->offset, room)};
+    at->offset += out->size;
+    at->bytes += weir__batch_padded(out->size);
+    return true;
 }

@@ -1,0 +1,33 @@
+/* The start and end of a device's memory. */
+#include "core/memory/private.h"
+
+weir_status_t weir__memory_create(weir__device_t *device) {
+    if ((device->memory = calloc(1, sizeof *device->memory)) == NULL) return WEIR__NO_MEMORY("the devices");
+    weir__list_init(&device->memory->due);
+    if (uv_rwlock_init(&device->memory->sets_lock) != 0) return WEIR__NO_MEMORY("a lock");
+    return weir__condlock_init(&device->memory->lock);
+}
+
+void weir__memory_destroy(weir__device_t *device) {
+    if (device->memory == NULL) return;
+    weir__deferred_forget(device);
+    uv_rwlock_destroy(&device->memory->sets_lock);
+    weir__condlock_destroy(&device->memory->lock);
+    free(device->memory);
+}
+
+weir_status_t weir__memory_free_all(weir__device_t *device) {
+    struct weir__memory *memory = device->memory;
+    weir__lock(&memory->lock);
+    bool busy = memory->busy_bytes > 0;
+    weir__unlock(&memory->lock);
+    weir_status_t status = busy ? WEIR_NOT_READY : weir__staging_trim(device, 0);
+    while (status == WEIR_OK && atomic_load(&memory->allocations) > 0) {
+        uv_rwlock_rdlock(&memory->sets_lock);
+        weir__allocation_t *allocation =
+            weir__ranges_any(memory->local.root != NULL ? &memory->local : &memory->shared);
+        uv_rwlock_rdunlock(&memory->sets_lock);
+        status = weir__allocation_free(&allocation, true);
+    }
+    return status;
+}
