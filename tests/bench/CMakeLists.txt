@@ -1,4 +1,4 @@
-add_executable(bench backlogs.c blocks.c graphs.c layouts.c main.c measure.c operations.c overheads.c raw_drivers.c raw_opencl.c report.c
+add_executable(bench backlogs.c blocks.c calls.c graphs.c layouts.c main.c measure.c operations.c overheads.c raw_drivers.c raw_opencl.c report.c
                      scale.c threads.c tracing.c wake_ups.c)
 target_include_directories(bench PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(bench PRIVATE weir::allocator weir::libuv weir::jansson Threads::Threads ${CMAKE_DL_LIBS} m)

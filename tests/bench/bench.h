@@ -41,9 +41,6 @@ bool is_chosen(const char *name);
 /* Times the two in turn and adds a row with the median of the ratios. A `limit` of 0 is none. */
 void compare(const char *name, loop_fn weir, const char *peer_name, loop_fn peer, double limit);
 
-/* The same without the time of `less`, which is optional. */
-void compare_less(const char *name, loop_fn weir, loop_fn less, const char *peer_name, loop_fn peer, double limit);
-
 double median(double *values, size_t count); /* sorts them */
 
 /* The median time of one operation, in nanoseconds. */
@@ -80,6 +77,7 @@ int do_nothing(void *arg);
 int submit_nothing(void *native, void *arg);
 void lock_mutex(size_t count);
 void compare_operations(void);
+void compare_calls(void);
 void measure_overheads(void);
 void count_operations(void);
 void measure_blocks(void);
@@ -106,6 +104,9 @@ typedef struct {
     void (*query)(void *event); /* these three are optional */
     void (*launch_host_function)(void *stream, void (*fn)(void *arg));
     int (*launch_kernel)(void *stream, void *arg);
+    int (*upload)(void *stream, void *dst, const void *src,
+                  size_t size); /* these two too, together; from pinned memory */
+    void (*ask)(void *event);   /* one query, of an event that may be pending */
 } raw_t;
 
 extern const raw_t *raw; /* NULL if there is none */

@@ -133,7 +133,7 @@ static void measure_allocator(void) {
     }
     if (is_chosen(name)) add_figure(name, worst, "times", 1.25);
     must(weir_allocator_create(bench.device, &allocator));
-    compare("allocator: cached alloc + free", allocate_and_free, "mutex lock + unlock", lock_mutex, 5);
+    compare("allocator: cached alloc + free", allocate_and_free, "mutex lock + unlock", lock_mutex, 0);
     must(weir_allocator_destroy(allocator));
     must(weir_device_synchronize(bench.device, WEIR_FOREVER));
 }

@@ -90,6 +90,7 @@ static void measure(void) {
         measure_overheads();
     } else {
         compare_operations();
+        compare_calls();
         measure_wake_ups();
         compare_layouts();
         compare_graphs();

@@ -47,10 +47,6 @@ double time_alone(loop_fn loop) {
 }
 
 void compare(const char *name, loop_fn weir, const char *peer_name, loop_fn peer, double limit) {
-    compare_less(name, weir, NULL, peer_name, peer, limit);
-}
-
-void compare_less(const char *name, loop_fn weir, loop_fn less, const char *peer_name, loop_fn peer, double limit) {
     if (!is_chosen(name)) return;
     const loop_fn loops[] = {weir, peer};
     const size_t counts[] = {count_for_a_round(weir), count_for_a_round(peer)};
@@ -61,7 +57,6 @@ void compare_less(const char *name, loop_fn weir, loop_fn less, const char *peer
             size_t side = (round + turn) % 2; /* neither always goes first */
             times[side][round] = time_each(loops[side], counts[side]);
         }
-        if (less != NULL) times[0][round] -= time_each(less, counts[0]);
         ratios[round] = times[0][round] / times[1][round];
     }
     add_ratio(name, peer_name, median(times[0], rounds()), median(times[1], rounds()), median(ratios, rounds()), limit);

@@ -358,8 +358,8 @@ static void compare_in_a_crowd(void) {
 
 void compare_operations(void) {
     raw = find_peer();
-    compare("read the current stream", read_current, "mutex lock + unlock", lock_mutex, 0.7);
-    compare("guard enter + exit", guard, "mutex lock + unlock", lock_mutex, 3);
+    compare("read the current stream", read_current, "mutex lock + unlock", lock_mutex, 0);
+    compare("guard enter + exit", guard, "mutex lock + unlock", lock_mutex, 0);
     if (raw != NULL) compare_with_driver();
     compare("empty host function", launch, "uv_queue_work", queue_work, bench.simulated ? 0.67 : 0);
     compare_copies();

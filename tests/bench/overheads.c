@@ -5,7 +5,7 @@
 #include "bench.h"
 
 static weir_event_t event;
-static weir_stream_t exposed;
+static weir_stream_t imported;
 static void *pinned;
 static void *on_device;
 
@@ -14,8 +14,14 @@ static void submit(size_t count) {
 }
 
 /* A framework could be capturing on it, so each call asks the driver. */
-static void submit_to_exposed(size_t count) {
-    for (size_t i = 0; i < count; i++) must(weir_stream_submit(exposed, submit_nothing, NULL, NULL));
+static void submit_to_import(size_t count) {
+    for (size_t i = 0; i < count; i++) must(weir_stream_submit(imported, submit_nothing, NULL, NULL));
+}
+
+static void submit_declared(size_t count) {
+    const weir_access_t accesses[] = {{pinned, 4096, WEIR_ACCESS_READ}, {on_device, 4096, WEIR_ACCESS_WRITE}};
+    const weir_work_t work = {sizeof work, NULL, accesses, 2, NULL};
+    for (size_t i = 0; i < count; i++) must(weir_stream_submit(bench.streams[0], submit_nothing, NULL, &work));
 }
 
 static void record(size_t count) {
@@ -37,14 +43,6 @@ static void record_and_query(size_t count) {
     }
 }
 
-/* Any other call ends a run of submits, and the next two then take the stream's lock. */
-static void record_and_submit(size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        record(1);
-        submit(1);
-    }
-}
-
 static void submit_and_synchronize(size_t count) {
     for (size_t i = 0; i < count; i++) {
         submit(1);
@@ -61,16 +59,16 @@ static const struct overhead {
     const char *name;
     loop_fn loop;
     loop_fn less; /* what the loop needs beside the call */
-    double limit; /* in mutex pairs */
+    double limit; /* in nanoseconds, unless it is negative */
 } overheads[] = {
-    {"submit", submit, NULL, 3},
-    {"submit by the capture check", submit_to_exposed, submit, 0},
-    {"submit behind a record", record_and_submit, record, 0},
-    {"record", record, NULL, 0},
-    {"wait", record_and_wait, record, 0},
-    {"event query", record_and_query, record, 0},
-    {"pinned copy", copy, NULL, 0},
-    {"submit + synchronize", submit_and_synchronize, NULL, 0},
+    {"submit", submit, NULL, 100},
+    {"submit to an import", submit_to_import, NULL, 100},
+    {"submit with two accesses", submit_declared, NULL, 100},
+    {"record", record, NULL, -1},
+    {"wait", record_and_wait, record, -1},
+    {"event query", record_and_query, record, -1},
+    {"pinned copy", copy, NULL, -1},
+    {"submit + synchronize", submit_and_synchronize, NULL, -1},
     {NULL, NULL, NULL, 0},
 };
 
@@ -78,8 +76,11 @@ static void prepare(void) {
     must(weir_event_create(bench.device, 0, &event));
     must(weir_memory_alloc(bench.device, WEIR_MEMORY_PINNED_HOST, 4096, &pinned));
     must(weir_memory_alloc(bench.device, WEIR_MEMORY_DEVICE, 4096, &on_device));
-    must(weir_stream_acquire(bench.device, NULL, 0, &exposed));
-    must(weir_stream_native(exposed, &(void *){NULL}));
+    weir_stream_t owner;
+    void *native = NULL;
+    must(weir_stream_acquire(bench.device, NULL, 0, &owner));
+    must(weir_stream_native(owner, &native));
+    must(weir_stream_import(bench.device, native, &imported));
     submit_and_synchronize(1);
 }
 
@@ -88,8 +89,10 @@ void measure_overheads(void) {
     for (const struct overhead *row = overheads; row->name != NULL; row++) {
         char name[64];
         (void)snprintf(name, sizeof name, "added to %s", row->name);
-        compare_less(name, row->loop, row->less, "mutex lock + unlock", lock_mutex, row->limit);
+        if (is_chosen(name))
+            add_figure(name, time_alone(row->loop) - (row->less != NULL ? time_alone(row->less) : 0), "ns", row->limit);
     }
+    must(weir_stream_synchronize(imported, WEIR_FOREVER));
 }
 
 /* callgrind knows it by name. */

@@ -70,6 +70,12 @@ static void acl_wait(void *stream, void *event) {
 static void acl_event_synchronize(void *event) {
     for (int state = 0; state != WEIR__ACL_EVENT_COMPLETE;) RAW(acl, aclrtQueryEventStatus, event, &state);
 }
+static int acl_upload(void *stream, void *dst, const void *src, size_t size) {
+    return acl.aclrtMemcpyAsync(dst, size, src, size, WEIR__ACL_HOST_TO_DEVICE, stream);
+}
+static void acl_ask(void *event) {
+    RAW(acl, aclrtQueryEventStatus, event, &(int){0});
+}
 static void acl_launch(void *stream, void (*fn)(void *arg)) {
     RAW(usual_acl, aclrtLaunchHostFunc, stream, fn, NULL);
 }
@@ -139,6 +145,12 @@ static void cuda_event_synchronize(void *event) {
 static void cuda_query(void *event) {
     RAW(cuda, cuEventQuery, event);
 }
+static int cuda_upload(void *stream, void *dst, const void *src, size_t size) {
+    return cuda.cuMemcpyAsync((uintptr_t)dst, (uintptr_t)src, size, stream);
+}
+static void cuda_ask(void *event) {
+    (void)cuda.cuEventQuery(event);
+}
 static void cuda_launch(void *stream, void (*fn)(void *arg)) {
     RAW(cuda, cuLaunchHostFunc, stream, fn, NULL);
 }
@@ -158,7 +170,9 @@ static raw_t load_acl(weir__acl_api_t *api) {
                    acl_event_synchronize,
                    acl_event_synchronize,
                    usual_acl.aclrtLaunchHostFunc != NULL ? acl_launch : NULL,
-                   NULL};
+                   NULL,
+                   api->aclrtCreateEventExWithFlag != NULL ? acl_upload : NULL,
+                   acl_ask};
 }
 
 static raw_t load_xpu(weir__xpu_api_t *api) {
@@ -173,6 +187,8 @@ static raw_t load_xpu(weir__xpu_api_t *api) {
                    xpu_wait,
                    xpu_event_synchronize,
                    api->xpu_event_query != NULL ? xpu_query : NULL,
+                   NULL,
+                   NULL,
                    NULL,
                    NULL};
 }
@@ -190,7 +206,9 @@ static raw_t load_cuda(weir__cuda_api_t *api) {
                    cuda_event_synchronize,
                    cuda_query,
                    cuda_launch,
-                   NULL};
+                   NULL,
+                   cuda_upload,
+                   cuda_ask};
 }
 
 const raw_t *raw_driver(const char *backend) {

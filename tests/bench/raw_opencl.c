@@ -92,7 +92,8 @@ static void compile_kernel(void) {
 
 const raw_t *raw_opencl(weir_stream_t of_that_device) {
     static raw_t loaded = {stream_create, stream_destroy,    synchronize, event_create, event_destroy, record,
-                           wait_for,      event_synchronize, query,       NULL,         launch_kernel};
+                           wait_for,      event_synchronize, query,       NULL,         launch_kernel, NULL,
+                           NULL};
     void *library = loaded_library("opencl", (const char *const[]){"libOpenCL.so.1", "libOpenCL.so", NULL});
     struct functions *api = &cl;
     WEIR__CL_FUNCTIONS(LOOK_UP)

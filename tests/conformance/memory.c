@@ -297,6 +297,64 @@ CASE(a_block_that_a_copy_has_used_is_forgotten_when_it_is_freed) {
     }
 }
 
+static void *launch_and_release(void *native, latch_t *latch) {
+    weir_stream_t import;
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 1000);
+    ok(weir_stream_import(rig.device, native, &import));
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(launch_kernel(native, block_on, latch), 0);
+    await_arrival(latch);
+    ok(weir_stream_release(import));
+    ok(weir_memory_free_after(rig.device, memory, &import, 1));
+    return memory;
+}
+
+CASE(a_free_that_names_a_released_import_waits_for_its_owners_work) {
+    need_kernels();
+    void *native = foreign_stream();
+    latch_t *latch = new_latch();
+    weir_stream_t import;
+    void *memory = launch_and_release(native, latch);
+    ok(weir_device_synchronize(rig.device, LONG));
+    assert_true(is_still_there(memory));
+    open_latch(latch);
+    if (!has_safe_events()) { /* only another import can see the end */
+        ok(weir_stream_import(rig.device, native, &import));
+        ok(weir_stream_synchronize(import, LONG));
+    }
+    eventually(!is_still_there(memory));
+}
+
+CASE(a_close_does_not_wait_for_the_work_that_an_import_had_at_its_release) {
+    need_steering();
+    (void)launch_and_release(NULL, new_latch());
+    ok(weir_runtime_close(rig.runtime, LONG));
+}
+
+CASE(an_import_that_was_synchronized_holds_up_no_free_after_its_release) {
+    weir_stream_t import;
+    void *blocks[] = {allocate(WEIR_MEMORY_DEVICE, 1000), allocate(WEIR_MEMORY_DEVICE, 1000)};
+    ok(weir_stream_import(rig.device, foreign_stream(), &import));
+    ok(weir_stream_synchronize(import, LONG));
+    ok(weir_memory_free_after(rig.device, blocks[0], &import, 1));
+    ok(weir_stream_release(import));
+    ok(weir_memory_free_after(rig.device, blocks[1], &import, 1));
+    eventually(!is_still_there(blocks[0]) && !is_still_there(blocks[1]));
+}
+
+CASE(a_released_stream_that_has_failed_gives_its_memory_back_and_keeps_its_fault) {
+    weir_stream_t stream = acquire("A");
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 1000);
+    gate_t *closed = gate(stream);
+    (void)fail_in_order(stream);
+    ok(weir_memory_free_after(rig.device, memory, &stream, 1));
+    ok(weir_stream_release(stream));
+    open_gate(closed);
+    eventually(!is_still_there(memory));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_device_synchronize(rig.device, LONG));
+    ok(weir_device_synchronize(rig.device, LONG));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(memory_is_aligned_and_freed_once),
     TEST(an_address_finds_its_allocation),
@@ -315,5 +373,9 @@ static const struct CMUnitTest tests[] = {
     TEST(a_fault_alone_frees_nothing),
     TEST(each_device_has_its_own_memory_and_pinned_memory_serves_all),
     TEST(a_block_that_a_copy_has_used_is_forgotten_when_it_is_freed),
+    TEST(a_free_that_names_a_released_import_waits_for_its_owners_work),
+    TEST(a_close_does_not_wait_for_the_work_that_an_import_had_at_its_release),
+    TEST(an_import_that_was_synchronized_holds_up_no_free_after_its_release),
+    TEST(a_released_stream_that_has_failed_gives_its_memory_back_and_keeps_its_fault),
 };
 GROUP(memory);

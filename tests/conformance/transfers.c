@@ -260,6 +260,40 @@ CASE(the_race_checker_sees_each_range_of_a_batch_and_the_order_of_a_swap) {
     assert_int_equal(count_logged("\"batch to host\" on stream \"A\""), 1);
 }
 
+CASE(a_range_that_runs_into_an_allocation_is_refused) {
+    char *pinned = allocate(WEIR_MEMORY_PINNED_HOST, BLOCK);
+    char *memory = allocate(WEIR_MEMORY_DEVICE, SIZE);
+    expect(WEIR_ERROR_INVALID_ARGUMENT,
+           weir_stream_copy(default_stream(), memory, (char *)((uintptr_t)pinned - 8), BLOCK,
+                            WEIR_COPY_TO_DEVICE)); /* NOLINT(performance-no-int-to-ptr) */
+    expect_message("run into the allocation");
+}
+
+static weir_status_t upload_much(void *stream) {
+    static char *plain;
+    static const size_t size = (size_t)100 << 20;
+    void *memory = NULL;
+    if (plain == NULL) plain = calloc(1, size);
+    weir_status_t status = weir_memory_alloc(rig.device, WEIR_MEMORY_DEVICE, size, &memory);
+    return status == WEIR_OK ? weir_stream_copy(*(weir_stream_t *)stream, memory, plain, size, WEIR_COPY_TO_DEVICE)
+                             : status;
+}
+
+CASE(uploads_that_have_ended_unseen_do_not_block_another_streams) {
+    need_that(rig.simulated && rig.options[0] == '\0', "the simulator"); /* it moves much memory */
+    weir_stream_t first = acquire("A");
+    weir_stream_t second = acquire("B");
+    latch_t *latch = new_latch();
+    gate_t *closed = gate(first);
+    for (int i = 0; i < 2; i++) ok(upload_much(&first));
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(launch_kernel(native_of(first), block_on, latch), 0);
+    open_gate(closed);
+    await_arrival(latch);
+    (void)gate(second);
+    ok(finish(start(upload_much, &second)));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(an_upload_follows_the_download_that_fills_its_source),
     TEST(the_bytes_that_nothing_will_write_are_still_read_at_once),
@@ -272,5 +306,7 @@ static const struct CMUnitTest tests[] = {
     TEST(a_batch_larger_than_a_staging_buffer_arrives_whole),
     TEST(a_bad_entry_is_named_and_nothing_is_enqueued),
     TEST(the_race_checker_sees_each_range_of_a_batch_and_the_order_of_a_swap),
+    TEST(a_range_that_runs_into_an_allocation_is_refused),
+    TEST(uploads_that_have_ended_unseen_do_not_block_another_streams),
 };
 GROUP(transfers);

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: layers.sh SOURCE
-# Includes point one way and form no cycle, a folder's private.h stays its own, only driver/ calls the backend, a stream
-# is locked in one way, and only api/ defines the public calls.
+# Includes point one way and form no cycle, a folder's private.h stays its own, only driver/ calls the backend, only
+# timeline/ and wait/ read a timeline's state, only driver/ and memory/ see quirks, and only api/ defines the public calls.
 set -eu
 cd "$1/src"
 order='base backends core/driver core/timeline core/wait core/stream core/memory core/recovery core/pool core/api'
@@ -22,4 +22,8 @@ echo "$edges" | awk -v order="$order" '
     }
     END { exit failed }'
 if grep -rnE 'backend(\.|->)[a-z_]+\(' core --exclude-dir=driver; then exit 1; fi
+state=$(sed -n '/^struct weir__timeline {/,/^};/s/^ .*[ *]\([a-z_]*\)\(\[.*\]\)\{0,1\};.*/\1/p' core/timeline/timeline.h |
+    grep -vxE 'stream|driver|native' | paste -sd'|')
+if grep -rnE "(timeline|origin|writer|successor)->($state)\b" core observe tensor --exclude-dir=timeline --exclude-dir=wait; then exit 1; fi
+if grep -rn 'WEIR_BACKEND_QUIRK' core observe tensor --exclude-dir=driver --exclude-dir=memory; then exit 1; fi
 if grep -rnE '^[a-z].*[ *]weir_[a-z][a-z_]*\(' core --exclude-dir=api; then exit 1; fi

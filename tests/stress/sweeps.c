@@ -240,14 +240,22 @@ static long count_blocks(void) {
 
 enum { PERSISTENT = 1, IN_THE_CLOSE_TOO = 2, OBSERVED = 4, VARIANTS = 8 };
 
+static bool may_abandon(int variant) {
+    return (variant & PERSISTENT) != 0 && (variant & IN_THE_CLOSE_TOO) != 0;
+}
+
+/* The workers of an abandoned runtime free their blocks late, so the variants that may abandon one run last. */
+static bool abandoned_some;
+
 /* Only a close that is failed for good may keep anything, and then it must say so. */
 static void check_for_leaks(uint64_t objects_before, long blocks_before) {
     eventually(count_threads("weir-reaper") + count_threads("weir-trace") == 0);
     if (run.abandoned) {
         insist(run.persistent && !run.spares_the_close);
+        abandoned_some = true;
     } else {
         insist(count_native_objects() == objects_before);
-        insist(count_blocks() <= blocks_before); /* the workers of an abandoned runtime may free theirs late */
+        insist(abandoned_some ? count_blocks() <= blocks_before : count_blocks() == blocks_before);
     }
     insist(run.callbacks_owed == 0);
     insist(stats_of(rig.device).misuses == 0);
@@ -276,31 +284,40 @@ static bool run_once(victim_t victim, long nth, int variant) {
     return stats_of(rig.device).backend_calls - calls >= (uint64_t)nth;
 }
 
-static void sweep(victim_t victim, long at_least) {
+static void sweep(victim_t victim, bool abandoning) {
+    static const long at_least[] = {[ALLOCATION] = 20, [THREAD] = 2, [BACKEND_CALL] = 30};
     for (int variant = 0; variant < VARIANTS; variant++) {
+        if (may_abandon(variant) != abandoning) continue;
         long nth = 1;
         while (run_once(victim, nth, variant)) nth++;
         print_message("variant %d: %ld runs\n", variant, nth);
-        assert_true(nth > at_least);
+        assert_true(nth > at_least[victim]);
     }
 }
 
 CASE(allocations_fail) {
-    sweep(ALLOCATION, 20);
+    sweep(ALLOCATION, false);
 }
 
 CASE(threads_fail) {
-    sweep(THREAD, 0);
+    sweep(THREAD, false);
 }
 
 CASE(backend_calls_fail) {
     need_simulator();
-    sweep(BACKEND_CALL, 30);
+    sweep(BACKEND_CALL, false);
+}
+
+CASE(the_close_fails_for_good) {
+    sweep(ALLOCATION, true);
+    sweep(THREAD, true);
+    if (rig.simulated) sweep(BACKEND_CALL, true);
 }
 
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(allocations_fail), cmocka_unit_test(threads_fail),
-                                       cmocka_unit_test(backend_calls_fail)};
+                                       cmocka_unit_test(backend_calls_fail),
+                                       cmocka_unit_test(the_close_fails_for_good)};
     choose_backend(argc, argv);
     return cmocka_run_group_tests_name("sweeps", tests, rig_setup, NULL); /* each run checks for its own leaks */
 }

@@ -268,7 +268,8 @@ weir_pool_info_t pool_flags(void) {
     return info;
 }
 
-int count_threads(const char *name_prefix) {
+/* Adds up the ids of all that it sees. */
+static int list_threads(const char *name_prefix, long *ids) {
     int count = 0;
     DIR *tasks = opendir("/proc/self/task");
     for (const struct dirent *task; tasks != NULL && (task = readdir(tasks)) != NULL;) {
@@ -277,11 +278,20 @@ int count_threads(const char *name_prefix) {
         (void)snprintf(path, sizeof path, "/proc/self/task/%s/comm", task->d_name);
         FILE *file = task->d_name[0] != '.' ? fopen(path, "r") : NULL;
         if (file == NULL) continue;
+        *ids += strtol(task->d_name, NULL, 10);
         if (fgets(name, sizeof name, file) != NULL && strncmp(name, name_prefix, strlen(name_prefix)) == 0) count++;
         (void)fclose(file);
     }
     if (tasks != NULL) (void)closedir(tasks);
     return count;
+}
+
+/* The kernel's list may skip a thread while another exits, so it takes two lists that agree. */
+int count_threads(const char *name_prefix) {
+    for (long last = -1, ids = 0;; last = ids, ids = 0) {
+        int count = list_threads(name_prefix, &ids);
+        if (ids == last) return count;
+    }
 }
 
 int bump(void *counter) {

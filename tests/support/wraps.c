@@ -31,6 +31,7 @@ static bool may_allocate(bool is_new) {
 void *__real_malloc(size_t size);
 void *__real_calloc(size_t count, size_t size);
 void *__real_realloc(void *block, size_t size);
+void *__real_reallocarray(void *block, size_t count, size_t size);
 int __real_posix_memalign(void **out, size_t alignment, size_t size);
 void __real_free(void *block);
 void *__real_tsearch(const void *key, void **root, int (*compare)(const void *, const void *));
@@ -49,6 +50,10 @@ void *__wrap_calloc(size_t count, size_t size) {
 
 void *__wrap_realloc(void *block, size_t size) {
     return may_allocate(block == NULL) ? __real_realloc(block, size) : NULL;
+}
+
+void *__wrap_reallocarray(void *block, size_t count, size_t size) {
+    return may_allocate(block == NULL) ? __real_reallocarray(block, count, size) : NULL;
 }
 
 int __wrap_posix_memalign(void **out, size_t alignment, size_t size) {

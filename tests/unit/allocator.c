@@ -203,6 +203,18 @@ CASE(bad_arguments_are_named) {
     expect(WEIR_ERROR_STALE_HANDLE, weir_allocator_destroy(allocator));
 }
 
+CASE(the_cache_serves_no_stream_that_is_gone) {
+    void *pointer = NULL;
+    begin();
+    give(take(a, 1000));
+    give(take(b, 1000));
+    ok(weir_stream_release(a));
+    expect(WEIR_ERROR_STALE_HANDLE, weir_allocator_alloc(allocator, a, 1000, &pointer));
+    ok(weir_runtime_close(rig.runtime, LONG));
+    expect(WEIR_ERROR_STALE_HANDLE, weir_allocator_alloc(allocator, b, 1000, &pointer));
+    ok(weir_allocator_destroy(allocator));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(a_block_serves_its_own_stream_at_once_and_without_the_driver),
@@ -213,6 +225,7 @@ int main(int argc, char **argv) {
         TEST(what_a_graph_uses_stays_the_graphs_until_its_launches_are_done),
         TEST(a_block_of_several_graphs_stays_until_the_last_is_released),
         TEST(bad_arguments_are_named),
+        TEST(the_cache_serves_no_stream_that_is_gone),
     };
     choose_backend(argc, argv);
     return cmocka_run_group_tests_name("allocator", tests, NULL, NULL);

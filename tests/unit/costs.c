@@ -193,6 +193,47 @@ CASE(the_race_checker_is_linear_when_slices_are_written_and_the_whole_is_read) {
     assert_in_range(searches_for_a_growing_cache(1000), few, 12 * few);
 }
 
+static long searches_in_a_swap(size_t pages) {
+    enum { PAGE = 64 };
+    static char host[5000 * PAGE];
+    static weir_copy_range_t back[5000];
+    weir_stream_t stream = acquire("A");
+    weir_event_t event = new_event(0);
+    char *memory = allocate(WEIR_MEMORY_DEVICE, pages * PAGE);
+    gate_t *closed = gate(stream);
+    for (size_t i = 0; i < pages; i++) {
+        ok(weir_stream_copy(stream, host + i * PAGE, memory + i * PAGE, PAGE, WEIR_COPY_TO_HOST));
+        ok(weir_event_record(event, stream));
+        back[i] = (weir_copy_range_t){memory + i * PAGE, host + i * PAGE, PAGE};
+    }
+    long before = searches;
+    ok(weir_stream_copy_batch(stream, back, pages, WEIR_COPY_TO_DEVICE));
+    long count = searches - before;
+    open_gate(closed);
+    ok(weir_stream_synchronize(stream, LONG));
+    return count;
+}
+
+CASE(swapping_pages_straight_back_in_is_linear) {
+    long few = searches_in_a_swap(500);
+    assert_in_range(searches_in_a_swap(5000), few, 11 * few);
+}
+
+CASE(declared_work_that_nobody_waits_for_takes_no_memory) {
+    static char bytes[1 << 16];
+    weir_stream_t stream = acquire("A");
+    long most = 0;
+    for (size_t i = 0; i < 4 * sizeof bytes; i++) {
+        long before = allocations;
+        weir_access_t access = {bytes + i % sizeof bytes, 1, WEIR_ACCESS_WRITE};
+        ok(weir_stream_submit(stream, return_code, &(int){0},
+                              &(weir_work_t){sizeof(weir_work_t), NULL, &access, 1, NULL}));
+        most += allocations - before;
+    }
+    assert_in_range(most, 1, 2000);
+    assert_in_range(info_of(stream).completed, 3 * sizeof bytes, 4 * sizeof bytes);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(reads_and_switches_take_no_lock),
@@ -203,6 +244,8 @@ int main(void) {
         TEST(a_stop_is_linear_in_the_streams),
         TEST(leases_and_events_take_only_the_streams_lock),
         TEST(the_race_checker_is_linear_when_slices_are_written_and_the_whole_is_read),
+        TEST(swapping_pages_straight_back_in_is_linear),
+        TEST(declared_work_that_nobody_waits_for_takes_no_memory),
     };
     return cmocka_run_group_tests_name("costs", tests, NULL, NULL);
 }

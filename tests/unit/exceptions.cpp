@@ -3,6 +3,7 @@
 
 #include <stdexcept>
 
+#include <weir/allocator.h>
 #include <weir/observe.h>
 #include <weir/tensor.h>
 
@@ -134,6 +135,24 @@ CASE(from_each_function_of_a_converter) {
     }
 }
 
+CASE(from_a_deferred_call_that_the_allocator_carries_out) {
+    weir_allocator_t allocator;
+    weir_allocation_info_t info{};
+    void *blocks[2] = {};
+    info.struct_size = sizeof info;
+    open("");
+    ok(weir_allocator_create(device, &allocator));
+    ok(weir_allocator_alloc(allocator, stream, 1000, &blocks[0]));
+    ok(weir_memory_defer(device, nullptr, 0, refuse, nullptr));
+    expect_throw(weir_allocator_alloc(allocator, stream, 30 << 20, &blocks[1]));
+    ok(weir_memory_defer(device, nullptr, 0, refuse, nullptr));
+    expect_throw(weir_allocator_empty_cache(allocator));
+    ok(weir_allocator_destroy(allocator));
+    ok(weir_device_synchronize(device, LONG));
+    ok(weir_memory_find(runtime, blocks[0], &info));
+    assert_true(blocks[1] == nullptr && info.size == 0);
+}
+
 int main() {
     const CMUnitTest tests[] = {
         cmocka_unit_test_teardown(from_a_submit_function, expect_whole),
@@ -144,6 +163,7 @@ int main() {
         cmocka_unit_test_teardown(from_a_notification_which_leaves_the_others_due, expect_whole),
         cmocka_unit_test_teardown(from_a_notification_in_close, expect_whole),
         cmocka_unit_test_teardown(from_each_function_of_a_converter, expect_whole),
+        cmocka_unit_test_teardown(from_a_deferred_call_that_the_allocator_carries_out, expect_whole),
     };
     return cmocka_run_group_tests_name("exceptions", tests, nullptr, nullptr);
 }

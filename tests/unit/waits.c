@@ -49,7 +49,7 @@ CASE(waits_make_no_calls_while_they_last) {
     uint64_t asleep = calls();
     assert_false(is_readable(notifier, A_WHILE / WEIR_MS(1)));
     assert_int_equal(calls(), asleep);
-    assert_in_range(asleep - before, 1, 600);
+    assert_in_range(asleep - before, 1, 150); /* six targets, with ten polls each in the spin, and their markers */
     open_gate(closed);
     for (size_t i = 0; i < COUNT(tasks); i++) ok(finish(tasks[i]));
     dispatch_until(notifier, &notice.runs, 1);

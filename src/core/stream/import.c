@@ -43,7 +43,10 @@ static void follow(weir__sync_point_t end, bool was_empty) {
     if (weir__outcome(end) == WEIR_OK) return;
     if (weir__has_failed(end.timeline)) {
         (void)weir__poll_stop(end, &(weir__lag_t){WEIR__CURRENT});
-        if (may_run(end.timeline)) weir__mark_for_stop(stream);
+        if (!may_run(end.timeline)) return;
+        if (stream->device->traits.may_mark) weir__mark_for_stop(stream);
+        if (!stream->device->traits.may_mark)
+            (void)weir__wait(end, WEIR__UNTIL_STOPPED, weir__deadline(WEIR__LONGEST_LAG));
     } else if (stream->device->traits.may_mark) {
         mark(end);
     } else if (was_empty || atomic_load(&stream->pending_frees) > 0) {
