@@ -519,7 +519,7 @@ WEIR_API weir_status_t weir_memory_alloc(weir_device_t device, weir_memory_t kin
 WEIR_API weir_status_t weir_memory_free(weir_device_t device, void *pointer);
 
 /* [local] Frees the memory once the work now on those streams has ended. For a stream with a fault, that is after its
- * recovery. You may name a stream that you have released.
+ * recovery or its release. You may name a stream that you have released; of an import, the work at the release counts.
  *
  * The free itself happens in a later alloc, device synchronize, recovery or close. Outside a host function, this call
  * may ask the driver whether a stream is capturing, and record an event on one whose native handle you have.
@@ -535,9 +535,9 @@ enum { WEIR_REGISTER_ALREADY_PINNED = 1 << 0 }; /* somebody else has pinned it, 
  */
 WEIR_API weir_status_t weir_memory_register(weir_device_t device, void *pointer, size_t size, uint32_t flags);
 
-/* [waits] Waits for the copies of registered memory that are in flight, and ends the registration that starts at
- * `pointer`. After WEIR_OK you may free the memory. After TIMEOUT, or the fault of a stream that has such a copy and
- * has not been recovered, it stays registered. Unpinning may wait for the whole device, as it does on CUDA. */
+/* [waits] Waits for the copies, graph launches and declared work that use the memory, and ends the registration that
+ * starts at `pointer`. After WEIR_OK you may free the memory. After TIMEOUT, or the fault of a stream that has such
+ * work and has not been recovered, it stays registered. Unpinning may wait for the whole device, as it does on CUDA. */
 WEIR_API weir_status_t weir_memory_unregister(weir_device_t device, void *pointer, uint64_t timeout);
 
 /* [enqueues] Copies in stream order. The host memory may be pinned or not, and the device memory need not be Weir's.
@@ -545,11 +545,11 @@ WEIR_API weir_status_t weir_memory_unregister(weir_device_t device, void *pointe
  * Keep the destination valid until the copy is done. The same goes for a source that is pinned or on the device.
  * Any other source is read before the call returns, so you may reuse it at once. The exception is bytes that earlier
  * work has yet to write, which are read in stream order. That work is a download, or work that declares the write,
- * until Weir has seen it end.
+ * until Weir has seen it end. In a range that is partly registered, each part follows its own rule.
  *
  * With WEIR_COPY_ON_DEVICE, Weir's own allocations may be on any device, as in weir_stream_copy_peer.
  * It blocks where the driver cannot queue the copy, or 256 MiB of unpinned data are already in flight.
- * Fails with INVALID_ARGUMENT for ranges that overlap, overrun an allocation of Weir's or are on the wrong side. */
+ * Fails with INVALID_ARGUMENT for ranges that overlap, run into or out of an allocation, or are on the wrong side. */
 WEIR_API weir_status_t weir_stream_copy(weir_stream_t stream, void *dst, const void *src, size_t size,
                                         weir_copy_t direction);
 
