@@ -24,6 +24,7 @@ set(weir_sources
   base/workers.c
   core/driver/driver.c
   core/driver/event.c
+  core/driver/offload.c
   core/driver/open.c
   core/driver/selection.c
   core/timeline/accesses.c
@@ -49,6 +50,7 @@ set(weir_sources
   core/stream/work.c
   core/memory/allocation.c
   core/memory/batch.c
+  core/memory/blocks.c
   core/memory/check.c
   core/memory/convert.c
   core/memory/deferred.c

@@ -17,7 +17,8 @@ function(weir_add_test name)
   endif()
   set(no_cards acl.library=/none,xpu.library=/none,cuda.library=/none,opencl.library=/none)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set(variables WEIR_BACKEND= WEIR_OPTIONS=${no_cards} WEIR_LOG= WEIR_TRACE= PROF_CONFIG_PATH=
+  math(EXPR hang_seconds "${WEIR_TEST_TIMEOUT} / 5")
+  set(variables WEIR_TEST_HANG_SECONDS=${hang_seconds} WEIR_BACKEND= WEIR_OPTIONS=${no_cards} WEIR_LOG= WEIR_TRACE= PROF_CONFIG_PATH=
                 TSAN_OPTIONS=suppressions='${PROJECT_SOURCE_DIR}/tests/support/foreign.races')
   set_tests_properties(${name} PROPERTIES TIMEOUT ${WEIR_TEST_TIMEOUT} SKIP_RETURN_CODE 77 ENVIRONMENT "${variables}")
   if(name MATCHES "${weir_slow_tests}")
@@ -32,12 +33,14 @@ target_link_libraries(rig PUBLIC ${WEIR_CMOCKA_LIBRARY} weir::libuv Threads::Thr
 add_executable(conformance
   conformance/arguments.c
   conformance/close.c
+  conformance/cuda.c
   conformance/current.c
   conformance/devices.c
   conformance/events.c
   conformance/faults.c
   conformance/foreign_captures.c
   conformance/graphs.c
+  conformance/limits.c
   conformance/main.c
   conformance/memory.c
   conformance/notifiers.c
@@ -110,6 +113,10 @@ weir_add_fake(cann9 acl libacl_rt.so NEW)
 weir_add_fake(xre4 xpu libxpurt.so.1)
 weir_add_fake(xre5 xpu libxpurt.so.2 NEW)
 weir_add_fake(cuda cuda libcuda.so.1)
+if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize") # some cases wait out the limit, which must therefore be short
+  weir_add_test(conformance.cuda.making_waits.unsteered env WEIR_TEST_UNSTEERED=1 FAKE_MAKING_WAITS=1
+                $<TARGET_FILE:conformance> --hang 16 cuda cuda.library=$<TARGET_FILE:fake_cuda>)
+endif()
 weir_add_profile(a3 acl libacl_rt.so NEW NEWEST CHIP="Ascend910_9391")
 weir_add_profile(310b acl libacl_rt.so NEW CHIP="Ascend310B4")
 weir_add_profile(310p acl libacl_rt.so NEW CHIP="Ascend310P3")
@@ -257,6 +264,9 @@ if(WEIR_MONITOR)
   weir_add_program(unit trace "scratch;weir::weir")
   weir_add_on_drivers(unit trace)
   weir_add_opencl_test(unit.trace.opencl $<TARGET_FILE:unit_trace> opencl opencl.device_type=all)
+  weir_add_program(unit deadlines "weir::allocator;weir::monitor")
+  target_compile_definitions(unit_deadlines PRIVATE MAPS="${PROJECT_SOURCE_DIR}/src/package")
+  weir_add_on_drivers(unit deadlines)
   foreach(name IN ITEMS profiler monitor hangs)
     weir_add_program(unit ${name} "scratch;weir_monitor_copy")
   endforeach()

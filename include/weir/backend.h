@@ -71,6 +71,9 @@ struct weir_backend_host {
      * UNAVAILABLE if none exists, and with BACKEND if one cannot be loaded or lacks a required symbol. */
     weir_status_t (*load)(const char *const *libraries, const weir_backend_symbol_t *symbols, void *functions,
                           size_t *out_index);
+
+    /* For device_repair: tells the user of a range whose data is lost. Runs the log callback, so hold no lock. */
+    weir_status_t (*memory_lost)(const weir_backend_host_t *host, int device, void *start, size_t size);
 };
 
 /* ---- Values that cross the table; the core zeroes each, and sets its size, before a backend fills it ---- */
@@ -100,8 +103,8 @@ enum {
     WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS = 1 << 6,
     /* A synchronize keeps a processor busy, so the core has fewer threads in one at a time. */
     WEIR_BACKEND_QUIRK_WAITS_SPIN = 1 << 7,
-    /* Others' calls can hold up stream_create, stream_destroy, stream_abort and check_stream_options for long. Where
-     * it has promised a timeout, the core makes those on a worker. */
+    /* Others' calls or work can hold up stream_create, stream_destroy, stream_abort and check_stream_options for long,
+     * so the core makes those on a worker. */
     WEIR_BACKEND_QUIRK_STREAM_CALLS_BLOCK = 1 << 8,
     /* event_record never blocks for room in a queue, so a caller with a timeout may make it itself. */
     WEIR_BACKEND_QUIRK_QUEUES_NEVER_FILL = 1 << 9,
@@ -110,7 +113,16 @@ enum {
     WEIR_BACKEND_QUIRK_CAPTURES_SURVIVE_QUERIES = 1 << 10,
     /* A graph runs on streams of its own. They count against the device's limit, and stream_abort does not stop them.
      */
-    WEIR_BACKEND_QUIRK_GRAPHS_USE_STREAMS = 1 << 11
+    WEIR_BACKEND_QUIRK_GRAPHS_USE_STREAMS = 1 << 11,
+    /* Any call, even a query, may wait for a lock that another thread holds while it waits for the device. In a call
+     * with a timeout, the core makes them all on workers. */
+    WEIR_BACKEND_QUIRK_CALLS_BLOCK = 1 << 12,
+    /* Allocating or freeing device memory may wait for the device's work, so the core does both on workers. */
+    WEIR_BACKEND_QUIRK_DEVICE_MEMORY_WAITS = 1 << 13,
+    /* The same for pinned memory, and for registering and unregistering. */
+    WEIR_BACKEND_QUIRK_PINNED_MEMORY_WAITS = 1 << 14,
+    /* device_repair mends a device fault only with WEIR_RECOVER_WHOLE_DEVICE, which the core's messages then say. */
+    WEIR_BACKEND_QUIRK_REPAIRS_NEED_ABORT = 1 << 15
 };
 
 /* What `device_describe` says of a device. */

@@ -23,10 +23,12 @@
  * Blocking.  Each call is marked with one of:
  *              [local]    does not wait, and makes no driver call unless it says so;
  *              [driver]   may call the driver, and does not wait for the device's work;
- *              [enqueues] may block while the driver's queue is full or the stream is being rebuilt;
+ *              [enqueues] may block where the driver cannot queue the work or make the stream at once, and while the
+ *                         stream is being rebuilt. After `enqueue_timeout` it gives TIMEOUT, and has enqueued nothing;
  *              [waits]    waits up to its timeout, and is woken by a fault, an abort, a stop or a close.
  *            Host functions, `dropped` callbacks and the log callback may make only [local] calls; the others give
- *            WEIR_ERROR_WOULD_DEADLOCK there.
+ *            WEIR_ERROR_WOULD_DEADLOCK there. Only a [waits] call is sure to end: the others may be stuck inside the
+ *            vendor's own call, as they are while the driver's queue is full.
  */
 #ifndef WEIR_WEIR_H
 #define WEIR_WEIR_H
@@ -123,17 +125,25 @@ typedef enum {
     WEIR_WAIT_SPIN = 2    /* never sleep */
 } weir_wait_policy_t;
 
+/* Sets up a native stream that Weir has just made, before its first use: also each one that replaces another. It may
+ * run on a thread of Weir's, with the device bound. It may call the vendor, and make Weir's [local] calls. A result
+ * other than 0 destroys the stream, and fails the call that needed it with BACKEND and that vendor code. */
+typedef int (*weir_init_stream_fn)(void *native, weir_device_t device, void *arg);
+
 /* How to open a runtime. */
 typedef struct {
     size_t struct_size;
-    const char *backend;            /* tried in order: "acl", "auto,sim", "./libmine.so"; NULL is "auto" */
-    const char *options;            /* "sim.devices=2,acl.library=/opt/x/libascendcl.so" */
-    weir_log_fn log;                /* NULL: silent, but for what WEIR_LOG or check=races asks for on stderr */
-    void *log_arg;                  /* passed to `log` */
-    uint32_t pool_streams;          /* leasable streams per device; default 32, at most 65,536 */
-    uint32_t shared_streams;        /* per device and priority; default 32, at most 65,536 */
-    uint32_t max_events;            /* native events per device; default: what the backend allows */
-    weir_wait_policy_t wait_policy; /* hybrid by default */
+    const char *backend;             /* tried in order: "acl", "auto,sim", "./libmine.so"; NULL is "auto" */
+    const char *options;             /* "sim.devices=2,acl.library=/opt/x/libascendcl.so" */
+    weir_log_fn log;                 /* NULL: silent, but for what WEIR_LOG or check=races asks for on stderr */
+    void *log_arg;                   /* passed to `log` */
+    uint32_t pool_streams;           /* leasable streams per device; default 32, at most 65,536 */
+    uint32_t shared_streams;         /* per device and priority; default 32, at most 65,536 */
+    uint32_t max_events;             /* native events per device; default: what the backend allows */
+    weir_wait_policy_t wait_policy;  /* hybrid by default */
+    uint64_t enqueue_timeout;        /* in nanoseconds; default: the option of that name, in seconds, or else 600 s */
+    weir_init_stream_fn init_stream; /* optional */
+    void *init_stream_arg;           /* passed to it */
 } weir_config_t;
 
 /* [driver] Opens the first backend of the list that has a device. `config` is optional. Activates no device.
@@ -439,7 +449,8 @@ WEIR_API weir_status_t weir_event_elapsed(weir_event_t start, weir_event_t end, 
 enum {
     WEIR_RECOVER_FORCE = 1 << 0,        /* drop healthy work that is still pending at the deadline */
     WEIR_RECOVER_WHOLE_DEVICE = 1 << 1, /* may use the vendor's device-wide abort, which hits the host's streams too */
-    WEIR_RECOVER_LEASES = 1 << 2        /* the caller speaks for every lease's holder, so none keeps its fault */
+    WEIR_RECOVER_LEASES = 1 << 2,       /* the caller speaks for every lease's holder, so none keeps its fault */
+    WEIR_RECOVER_EVENTS = 1 << 3        /* afterwards, the device's failed events count as never recorded */
 };
 
 /* How to recover. */
@@ -462,8 +473,9 @@ WEIR_API weir_status_t weir_device_stop(weir_device_t device, uint32_t flags);
 /* [waits] Makes a stream work again. Healthy work finishes, work behind a fault is dropped, and the native stream is
  * replaced. The handle, name, priority and memory stay. After WEIR_OK none of the old work runs any more.
  *
- * `options` is optional; WHOLE_DEVICE and LEASES have no effect here. An imported stream is not replaced: Weir checks
- * it, and forgets its fault if it is healthy.
+ * `options` is optional; WHOLE_DEVICE and LEASES have no effect here, and EVENTS spares the events of streams that
+ * still have their fault. An imported stream is not replaced: Weir checks it, and forgets its fault if its owner has
+ * mended it. Only FORCE drops that owner's work.
  *
  * Gives TIMEOUT if healthy work is still pending (unless FORCE is set), or if dropped work has not stopped; that gets
  * at least 100 ms. Gives the device's fault if it has one, and WOULD_DEADLOCK in a submit function. After a failure the
@@ -476,6 +488,17 @@ WEIR_API weir_status_t weir_stream_recover(weir_stream_t stream, const weir_reco
  * Gives DEVICE_LOST for what cannot be repaired. */
 WEIR_API weir_status_t weir_device_recover(weir_device_t device, const weir_recover_options_t *options,
                                            uint64_t timeout);
+
+/* Bytes of device memory. It lies in arrays, so it has no size field and never grows. */
+typedef struct {
+    void *start; /* the first byte */
+    size_t size; /* in bytes */
+} weir_memory_range_t;
+
+/* [local] Takes up to `capacity` of the ranges whose data the device's repairs have lost, oldest first. Each is given
+ * once, so call this after a recovery until `*out_count` is 0. The memory is usable, and may be a framework's. */
+WEIR_API weir_status_t weir_device_take_lost_memory(weir_device_t device, weir_memory_range_t *out, size_t capacity,
+                                                    size_t *out_count);
 
 /* ---- Memory ---- */
 
@@ -511,10 +534,12 @@ WEIR_API weir_status_t weir_memory_find(weir_runtime_t runtime, const void *addr
 WEIR_API weir_status_t weir_memory_info(weir_device_t device, uint64_t *out_free, uint64_t *out_total);
 
 /* [driver] Allocates uninitialised memory, 64-byte aligned, after carrying out the deferred frees that are due. It is
- * the caller's until freed or until close. A size of 0 gives NULL. Fails with OUT_OF_MEMORY. */
+ * the caller's until freed or until close. A size of 0 gives NULL. Fails with OUT_OF_MEMORY. Where the driver makes
+ * it wait for the device, it gives TIMEOUT after `enqueue_timeout`. */
 WEIR_API weir_status_t weir_memory_alloc(weir_device_t device, weir_memory_t kind, size_t size, void **out);
 
-/* [driver] Frees at once, without synchronizing. NULL does nothing. INVALID_ARGUMENT unless the pointer came from
+/* [driver] Frees without waiting for any work. Where the driver's free would wait, as CUDA's does for pinned memory,
+ * a worker makes it later. NULL does nothing. INVALID_ARGUMENT unless the pointer came from
  * weir_memory_alloc on this device and has not been freed. */
 WEIR_API weir_status_t weir_memory_free(weir_device_t device, void *pointer);
 
@@ -537,7 +562,8 @@ WEIR_API weir_status_t weir_memory_register(weir_device_t device, void *pointer,
 
 /* [waits] Waits for the copies, graph launches and declared work that use the memory, and ends the registration that
  * starts at `pointer`. After WEIR_OK you may free the memory. After TIMEOUT, or the fault of a stream that has such
- * work and has not been recovered, it stays registered. Unpinning may wait for the whole device, as it does on CUDA. */
+ * work and has not been recovered, it stays registered. Unpinning may wait for the whole device, as it does on CUDA; a
+ * TIMEOUT there leaves it registered and staged. */
 WEIR_API weir_status_t weir_memory_unregister(weir_device_t device, void *pointer, uint64_t timeout);
 
 /* [enqueues] Copies in stream order. The host memory may be pinned or not, and the device memory need not be Weir's.

@@ -1,6 +1,7 @@
 #include "base/options.h"
 
 #include <inttypes.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -31,7 +32,7 @@ static char *store(char **storage, const char *text) {
 static const char spaces[] = " \t\r\n";
 
 bool weir__is_core_key(const char *key, size_t length) {
-    static const char *const keys[] = {"check", "rank", "trace"};
+    static const char *const keys[] = {"check", "enqueue_timeout", "rank", "trace"};
     for (size_t i = 0; i < sizeof keys / sizeof *keys; i++) {
         if (length == strlen(keys[i]) && strncasecmp(key, keys[i], length) == 0) return true;
     }
@@ -141,6 +142,21 @@ weir_status_t weir__option_number(const weir_backend_options_t *options, const c
     const char *text = weir__option(options, key);
     if (text == NULL || weir__text_number(text, limit, value)) return WEIR_OK;
     return WEIR__INVALID("%s is \"%.200s\"; it must be a whole number from 0 to %" PRIu64, key, text, limit);
+}
+
+/* strtod would take the decimal sign from the host program's locale. */
+weir_status_t weir__option_seconds(const weir_backend_options_t *options, const char *key, uint64_t *ns) {
+    const char *text = weir__option(options, key);
+    if (text == NULL) return WEIR_OK;
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL);
+    if (plain == NULL) return WEIR__NO_MEMORY("the options");
+    char *end = NULL;
+    double seconds = strtod_l(text, &end, plain);
+    freelocale(plain);
+    if (end == text || *end != '\0' || !(seconds >= 0))
+        return WEIR__INVALID("%s is \"%.200s\"; it must be a number of seconds, such as 600, 0.5 or inf", key, text);
+    *ns = seconds * 1e9 < (double)INT64_MAX ? (uint64_t)(seconds * 1e9) : WEIR_FOREVER;
+    return WEIR_OK;
 }
 
 weir_status_t weir__option_choice(const weir_backend_options_t *options, const char *key, const char *const *names,

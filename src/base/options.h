@@ -27,6 +27,9 @@ const char *weir__option(const weir_backend_options_t *options, const char *key)
 weir_status_t weir__option_number(const weir_backend_options_t *options, const char *key, uint64_t limit,
                                   uint64_t *value);
 
+/* The same for a time in seconds, which may have a fraction or be "inf". */
+weir_status_t weir__option_seconds(const weir_backend_options_t *options, const char *key, uint64_t *ns);
+
 /* The same for one word of a NULL-ended list, in any letter case. */
 weir_status_t weir__option_choice(const weir_backend_options_t *options, const char *key, const char *const *names,
                                   int *index);

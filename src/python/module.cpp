@@ -67,8 +67,7 @@ template <typename Handle> auto bind_quietly(weir_status_t (*function)(Handle)) 
 
 template <typename Handle>
 auto bind_recover(weir_status_t (*function)(Handle, const weir_recover_options_t *, uint64_t)) {
-    return [function](uint64_t id, const nb::bytes &reason, bool force, bool leases, uint64_t timeout) {
-        const uint64_t flags = (force ? WEIR_RECOVER_FORCE : 0) | (leases ? WEIR_RECOVER_LEASES : 0);
+    return [function](uint64_t id, const nb::bytes &reason, uint64_t flags, uint64_t timeout) {
         const weir_recover_options_t options{sizeof options, reason.size() > 0 ? reason.c_str() : nullptr, nullptr,
                                              flags};
         call(function, Handle{id}, &options, timeout);
@@ -139,6 +138,13 @@ void add_devices(nb::module_ &module) {
     module.def("device_synchronize", bind(weir_device_synchronize));
     module.def("device_stop", bind(weir_device_stop));
     module.def("device_recover", bind_recover(weir_device_recover));
+    module.def("device_take_lost_memory", [](uint64_t id) {
+        std::vector<std::tuple<uint64_t, size_t>> ranges;
+        weir_memory_range_t range{};
+        for (size_t count = 0; call(weir_device_take_lost_memory, weir_device_t{id}, &range, 1, &count) && count > 0;)
+            ranges.emplace_back(to_python(range.start), range.size);
+        return ranges;
+    });
 }
 
 void add_streams(nb::module_ &module) {

@@ -346,6 +346,35 @@ CASE(a_kernel_fault_is_reported_and_a_device_recovery_tells_the_truth) {
     assert_works(default_stream());
 }
 
+CASE(one_fault_gives_one_warning) {
+    need_that(!simulator_lacks("event_query"), "queries that can find the source of a fault");
+    weir_stream_t streams[] = {acquire("first"), acquire("second"), acquire("third")};
+    gate_t *closed = gate(streams[0]);
+    (void)fail_in_order(streams[0]);
+    for (int i = 1; i < 3; i++) ok(weir_stream_wait_stream(streams[i], streams[i - 1]));
+    open_gate(closed);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(streams[2], LONG));
+    eventually(count_logged("stream \"third\": it waited") == 1);
+    ok(weir_device_recover(rig.device, NULL, LONG));
+    assert_int_equal(count_logged("<0> ") + count_logged("<1> "), 1);
+}
+
+static int launch_failing(void *native, void *arg) {
+    return launch_kernel(native, fail_work, arg);
+}
+
+CASE(a_kernels_fault_names_the_work_behind_the_last_good_event) {
+    need_that(rig.simulated && rig.options[0] == '\0', "the simulator");
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    (void)record(stream);
+    ok(weir_stream_submit(stream, launch_failing, NULL, &(weir_work_t){sizeof(weir_work_t), .name = "attention"}));
+    open_gate(closed);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    expect_message("; the pending work was \"attention\"; call weir_stream_recover");
+    eventually(count_logged("\"attention\"") == 1);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(the_first_fault_sticks_and_every_call_reports_it),
     TEST(an_unseen_fault_shows_in_a_query_and_sticks_until_recovery),
@@ -364,5 +393,7 @@ static const struct CMUnitTest tests[] = {
     TEST(no_host_function_runs_behind_one_that_was_dropped),
     TEST(a_fault_goes_down_a_whole_chain_before_anybody_asks),
     TEST(a_kernel_fault_is_reported_and_a_device_recovery_tells_the_truth),
+    TEST(one_fault_gives_one_warning),
+    TEST(a_kernels_fault_names_the_work_behind_the_last_good_event),
 };
 GROUP(faults);

@@ -179,6 +179,7 @@ static void fork_a_lease(void) {
 }
 
 CASE(a_lease_joins_a_frameworks_capture_and_returns_to_the_pool_after_it) {
+    need_that(!rig.making_waits, "a pool without streams that were made in advance");
     in_every_way(fork_a_lease);
 }
 

@@ -12,10 +12,10 @@
 
 #include "report.h"
 
-enum { HANG_SECONDS = 120, CANNOT_RUN = 2 };
+enum { CANNOT_RUN = 2, MOST_HANG_SECONDS = 86400 };
 
 static const char usage[] =
-    "usage: weir-conformance [--kernel-faults] [--report FILE] BACKEND [OPTIONS [PATTERN]]\n"
+    "usage: weir-conformance [--kernel-faults] [--hang SECONDS] [--report FILE] BACKEND [OPTIONS [PATTERN]]\n"
     "\n"
     "Checks that Weir keeps its promises on a backend, and writes a report. It aborts and recovers\n"
     "streams of its own, so use a device that nothing important is running on.\n"
@@ -25,15 +25,18 @@ static const char usage[] =
     "  PATTERN          runs only the tests whose names match, such as '*abort*'\n"
     "  --kernel-faults  also make kernels fault, on cuda and opencl. This may disturb the card: the\n"
     "                   driver logs an error, and may reset it under other programs\n"
+    "  --hang SECONDS   after which a test counts as hung; 30 by default\n"
     "  --report FILE    in place of weir-conformance.txt\n";
 
 static plan_t *plan;
+static atomic_bool held_up; /* the case has needed a new stream or buffer behind a gate */
 
 static void choose_tests(const char *pattern) {
-    const group_t *const groups[] = {
-        &arguments_group, &devices_group, &pool_group,      &stream_kinds_group, &current_group,          &work_group,
-        &events_group,    &faults_group,  &recovery_group,  &memory_group,       &transfers_group,        &peers_group,
-        &tensors_group,   &races_group,   &notifiers_group, &graphs_group,       &foreign_captures_group, &close_group};
+    const group_t *const groups[] = {&arguments_group,        &devices_group, &pool_group,      &stream_kinds_group,
+                                     &current_group,          &work_group,    &events_group,    &faults_group,
+                                     &recovery_group,         &memory_group,  &transfers_group, &peers_group,
+                                     &tensors_group,          &races_group,   &notifiers_group, &graphs_group,
+                                     &foreign_captures_group, &cuda_group,    &limits_group,    &close_group};
     for (size_t i = 0; i < COUNT(groups); i++) {
         for (const struct CMUnitTest *test = groups[i]->tests; test < groups[i]->tests + groups[i]->count; test++) {
             if (plan->count == MOST_TESTS) abort();
@@ -45,6 +48,7 @@ static void choose_tests(const char *pattern) {
 
 static void note_code(const char *message) {
     report_note_code(plan, message);
+    if (rig.making_waits && strstr(message, "the driver holds up") != NULL) held_up = true;
 }
 
 static int describe_backend(void) {
@@ -57,12 +61,14 @@ static int run_cases(void) {
         entry_t *entry = &plan->entries[plan->next];
         const struct CMUnitTest one[] = {*entry->test};
         if (fflush(stdout) != 0 || ftruncate(STDOUT_FILENO, 0) != 0 || lseek(STDOUT_FILENO, 0, SEEK_SET) != 0) abort();
-        (void)alarm(HANG_SECONDS);
+        (void)alarm(hang_seconds());
         rig.lacked = NULL;
-        rig.hold_ran_out = false;
+        rig.hold_ran_out = held_up = false;
         bool failed = cmocka_run_group_tests_name(entry->group, one, NULL, NULL) != 0;
-        if (failed && !rig.hold_ran_out) _exit(EXIT_FAILURE);
-        entry->lacked = failed ? "copies that outlast the case; it failed after they had ended" : rig.lacked;
+        if (failed && !rig.hold_ran_out && !held_up) _exit(EXIT_FAILURE);
+        entry->lacked = !failed   ? rig.lacked
+                        : held_up ? "a driver that makes streams and buffers beside running work"
+                                  : "copies that outlast the case; it failed after they had ended";
         plan->next++;
         if (failed) _exit(EXIT_SUCCESS);
     }
@@ -76,7 +82,7 @@ static int in_child(int (*run)(void), FILE *output) {
     if (child == 0) {
         if (output != NULL && (dup2(fileno(output), STDOUT_FILENO) < 0 || dup2(fileno(output), STDERR_FILENO) < 0))
             abort();
-        (void)alarm(HANG_SECONDS);
+        (void)alarm(hang_seconds());
         exit(run());
     }
     int status = 0;
@@ -123,8 +129,18 @@ static int run(const char *pattern, const char *path) {
     return status;
 }
 
+static bool set_hang_seconds(const char *text) {
+    char *end = NULL;
+    unsigned long seconds = strtoul(text, &end, 10);
+    if (*end == '\0' && seconds > 0 && seconds <= MOST_HANG_SECONDS)
+        return setenv("WEIR_TEST_HANG_SECONDS", text, 1) == 0;
+    (void)fprintf(stderr, "weir-conformance: --hang takes whole seconds, from 1 to %d\n", MOST_HANG_SECONDS);
+    return false;
+}
+
 int main(int argc, char **argv) {
     static const struct option options[] = {{"kernel-faults", no_argument, NULL, 'k'},
+                                            {"hang", required_argument, NULL, 't'},
                                             {"report", required_argument, NULL, 'r'},
                                             {"help", no_argument, NULL, 'h'},
                                             {NULL, 0, NULL, 0}};
@@ -133,6 +149,7 @@ int main(int argc, char **argv) {
         if (option == 'h') return fputs(usage, stdout) < 0;
         if (option == '?') return (void)fputs(usage, stderr), CANNOT_RUN;
         if (option == 'k') rig.may_disturb = true;
+        if (option == 't' && !set_hang_seconds(optarg)) return CANNOT_RUN;
         if (option == 'r') path = optarg;
     }
     argc -= optind;

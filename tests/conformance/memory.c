@@ -355,6 +355,24 @@ CASE(a_released_stream_that_has_failed_gives_its_memory_back_and_keeps_its_fault
     ok(weir_device_synchronize(rig.device, LONG));
 }
 
+CASE(a_stop_does_not_free_memory_under_a_released_imports_work) {
+    need_steering();
+    weir_stream_t import;
+    latch_t *latch = new_latch();
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 1000);
+    ok(weir_stream_import(rig.device, NULL, &import));
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(launch_kernel(NULL, block_on, latch), 0);
+    await_arrival(latch);
+    ok(weir_device_stop(rig.device, 0));
+    ok(weir_stream_release(import));
+    ok(weir_memory_free_after(rig.device, memory, &import, 1));
+    ok(weir_device_recover(rig.device, NULL, LONG));
+    assert_true(is_still_there(memory));
+    open_latch(latch);
+    if (has_safe_events()) eventually(!is_still_there(memory));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(memory_is_aligned_and_freed_once),
     TEST(an_address_finds_its_allocation),
@@ -377,5 +395,6 @@ static const struct CMUnitTest tests[] = {
     TEST(a_close_does_not_wait_for_the_work_that_an_import_had_at_its_release),
     TEST(an_import_that_was_synchronized_holds_up_no_free_after_its_release),
     TEST(a_released_stream_that_has_failed_gives_its_memory_back_and_keeps_its_fault),
+    TEST(a_stop_does_not_free_memory_under_a_released_imports_work),
 };
 GROUP(memory);

@@ -67,6 +67,7 @@ CASE(work_on_the_native_handle_keeps_a_slot_draining) {
 }
 
 CASE(acquire_makes_a_stream_rather_than_take_a_draining_one) {
+    need_that(!rig.making_waits, "a driver that makes streams and buffers beside running work");
     weir_stream_t first = acquire("first");
     void *native = native_of(first);
     (void)gate(first);
@@ -225,6 +226,16 @@ CASE(a_slot_that_one_thread_released_is_any_threads) {
     assert_works(acquire("A"));
 }
 
+CASE(an_exhausted_pool_names_the_streams_that_hang) {
+    reopen((weir_config_t){.pool_streams = 1});
+    weir_stream_t stream = acquire("loader");
+    (void)gate(stream);
+    ok(weir_stream_release(stream));
+    expect(WEIR_ERROR_EXHAUSTED, try_acquire(WEIR_PRIORITY_NORMAL, 0, SHORT, &stream));
+    expect_message("; draining: \"loader\"");
+    expect_message("WEIR_RECOVER_FORCE");
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(leases_never_alias),
     TEST(a_slot_goes_from_held_through_draining_to_idle),
@@ -239,5 +250,6 @@ static const struct CMUnitTest tests[] = {
     TEST(the_vendors_stream_limit_is_explained),
     TEST(a_draining_slot_that_is_taken_is_not_replaced_under_its_holder),
     TEST(a_slot_that_one_thread_released_is_any_threads),
+    TEST(an_exhausted_pool_names_the_streams_that_hang),
 };
 GROUP(pool);

@@ -436,6 +436,59 @@ CASE(a_caller_that_speaks_for_all_leases_mends_them_in_one_call) {
     expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(lost));
 }
 
+static weir_status_t step(weir_stream_t stream, weir_event_t slot_is_free) {
+    (void)weir_stream_wait_event(stream, slot_is_free);
+    (void)weir_event_record(slot_is_free, stream);
+    return weir_stream_synchronize(stream, LONG);
+}
+
+CASE(a_ring_of_events_goes_on_after_a_recovery_that_forgets_their_failures) {
+    weir_recover_options_t options = {sizeof options, .flags = WEIR_RECOVER_EVENTS};
+    weir_stream_t streams[] = {default_stream(), acquire("still faulted")};
+    weir_event_t events[] = {new_event(0), new_event(0)};
+    for (int i = 0; i < 2; i++) {
+        fault_now(streams[i]);
+        expect(WEIR_ERROR_STREAM_FAULT, weir_event_record(events[i], streams[i]));
+    }
+    ok(weir_stream_recover(streams[0], NULL, LONG));
+    expect(WEIR_ERROR_STREAM_FAULT, step(streams[0], events[0]));
+    expect_message("; call weir_stream_recover with WEIR_RECOVER_EVENTS");
+    ok(weir_stream_recover(streams[0], &options, LONG));
+    ok(step(streams[0], events[0]));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(events[1]));
+    ok(weir_device_recover(rig.device, &options, LONG));
+    ok(weir_event_query(events[1]));
+}
+
+static struct {
+    _Atomic(void *) native;
+    atomic_int calls;
+    atomic_int code;
+} last_init;
+
+static int note_stream(void *native, weir_device_t device, void *arg) {
+    last_init.native = device.id == rig.device.id && arg == &last_init ? native : NULL;
+    last_init.calls++;
+    return last_init.code;
+}
+
+CASE(each_native_stream_is_set_up_before_its_first_use) {
+    last_init.calls = last_init.code = 0;
+    reopen((weir_config_t){.init_stream = note_stream, .init_stream_arg = &last_init});
+    weir_stream_t stream = acquire("A");
+    assert_ptr_equal(last_init.native, native_of(stream));
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_int_equal(last_init.calls, 2);
+    assert_ptr_equal(last_init.native, native_of(stream));
+
+    last_init.code = FAULT_CODE;
+    expect(WEIR_ERROR_BACKEND, weir_stream_native(default_stream(), &(void *){NULL}));
+    assert_int_equal(weir_last_vendor_code(), FAULT_CODE);
+    last_init.code = 0;
+    assert_works(default_stream());
+    assert_int_equal(last_init.calls, 4);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(recovery_keeps_handles_names_priorities_and_memory),
     TEST(stream_recovery_touches_one_stream),
@@ -456,5 +509,7 @@ static const struct CMUnitTest tests[] = {
     TEST(late_news_of_a_device_fault_does_not_undo_its_repair),
     TEST(work_that_a_submitter_adds_during_a_recovery_is_aborted_too),
     TEST(a_caller_that_speaks_for_all_leases_mends_them_in_one_call),
+    TEST(a_ring_of_events_goes_on_after_a_recovery_that_forgets_their_failures),
+    TEST(each_native_stream_is_set_up_before_its_first_use),
 };
 GROUP(recovery);

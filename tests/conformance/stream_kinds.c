@@ -140,7 +140,7 @@ CASE(a_probe_does_not_clear_a_broken_import) {
     weir_stream_t imported = import(NULL);
     ok(weir_sim_fault(imported, WEIR_ERROR_STREAM_FAULT, 31));
     expect(WEIR_ERROR_STREAM_FAULT, weir_stream_recover(imported, NULL, LONG));
-    expect_message("only its owner");
+    expect_message("have its owner mend or replace it");
     assert_int_equal(info_of(imported).vendor_code, 31);
 }
 

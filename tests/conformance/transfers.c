@@ -294,6 +294,20 @@ CASE(uploads_that_have_ended_unseen_do_not_block_another_streams) {
     ok(finish(start(upload_much, &second)));
 }
 
+CASE(a_batch_holds_only_the_registrations_that_it_touches) {
+    need(WEIR_CAP_ASYNC_COPY | WEIR_CAP_ASYNC_HOST_FN);
+    need_that(strcmp(rig.name, "cuda") != 0, "a driver that unpins beside running work");
+    static _Alignas(4096) char pages[3][4096];
+    weir_stream_t stream = acquire("A");
+    char *memory = allocate(WEIR_MEMORY_DEVICE, 128);
+    for (int i = 0; i < 3; i++) ok(weir_memory_register(rig.device, pages[i], 4096, 0));
+    (void)gate(stream);
+    ok(weir_stream_copy_batch(stream, (weir_copy_range_t[]){{memory, pages[0], 64}, {memory + 64, pages[2], 64}}, 2,
+                              WEIR_COPY_TO_DEVICE));
+    for (int i = 0; i < 3; i++)
+        expect(i == 1 ? WEIR_OK : WEIR_ERROR_TIMEOUT, weir_memory_unregister(rig.device, pages[i], 0));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(an_upload_follows_the_download_that_fills_its_source),
     TEST(the_bytes_that_nothing_will_write_are_still_read_at_once),
@@ -308,5 +322,6 @@ static const struct CMUnitTest tests[] = {
     TEST(the_race_checker_sees_each_range_of_a_batch_and_the_order_of_a_swap),
     TEST(a_range_that_runs_into_an_allocation_is_refused),
     TEST(uploads_that_have_ended_unseen_do_not_block_another_streams),
+    TEST(a_batch_holds_only_the_registrations_that_it_touches),
 };
 GROUP(transfers);

@@ -31,6 +31,10 @@ typedef struct {
     bool captures_a_record;    /* CUDA's next record falls into another thread's capture, which then ends */
     bool records_start_late;   /* any other is held up as it enters cuEventRecord */
     bool records_return_late;  /* or as it leaves */
+    bool queues_are_full;      /* an enqueue blocks while its stream has any work */
+    bool making_waits;         /* for the device, in CUDA's creation of a stream, pinned allocation and registration */
+    bool waits_hold_a_lock;    /* which CUDA's other calls need, while one waits for the device */
+    bool no_host_pointers;     /* the GPU knows registered memory by another address */
     int capture_mode;          /* 1 + the mode in which captures begin, whatever their callers ask for */
 } fake_settings_t;
 

@@ -3,12 +3,21 @@
  * The source is cuda.h of CUDA 13.0, at each function's own declaration, except where a behaviour is marked as
  * inferred. Where the driver would accept what Weir's backend contract rules out, such as destroying a busy stream, it
  * is misuse. */
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "engine.h"
 
 enum { OUT_OF_MEMORY = 2, NO_DEVICE = 100, INVALID_CONTEXT = 201, NOT_READY = 600, ILLEGAL_ADDRESS = 700 };
-enum { POOL_BLOCK = 1, UNORDERED_BLOCK = 2, RELEASE_THRESHOLD = 4 };
+enum {
+    POOL_BLOCK = 1,
+    UNORDERED_BLOCK = 2,
+    RELEASE_THRESHOLD = 4,
+    READ_ONLY = 8,
+    AUTO_FREE = 1,
+    LARGEST_BATCH = 50000
+};
 enum { NON_BLOCKING = 1, BLOCKING_SYNC = 1, DISABLE_TIMING = 2, GREATEST_PRIORITY = -5, FIRST_HANDLE = 10 };
 
 typedef unsigned long long address_t;
@@ -32,8 +41,32 @@ __attribute__((constructor)) static void set_rules(void) {
     fake_code_after_exit = 4;
 }
 
-#define ENTER_UNSAFE()                                                                                                 \
+static bool is_busy(void) {
+    const fake_stream_t *stream = fake_streams;
+    while (stream != NULL && (stream->device != fake_bound_device() || stream->head == NULL)) stream = stream->next;
+    return stream != NULL && context->error == 0;
+}
+
+static bool making_waits(void) {
+    return fake_settings.making_waits || getenv("FAKE_MAKING_WAITS") != NULL;
+}
+
+static int device_waits;
+
+static void await_idle_device(void) {
+    device_waits++;
+    while (is_busy()) (void)fake_wait(WEIR_FOREVER);
+    device_waits--;
+    fake_wake();
+}
+
+/* That such a wait can hold a lock which queries need is from PyTorch's reports of its NCCL watchdog. */
+#define ENTER()                                                                                                        \
     FAKE_ENTER();                                                                                                      \
+    while (fake_settings.waits_hold_a_lock && device_waits > 0) (void)fake_wait(WEIR_FOREVER)
+
+#define ENTER_UNSAFE()                                                                                                 \
+    ENTER();                                                                                                           \
     int forbidden = fake_check_unsafe();                                                                               \
     if (forbidden != 0) return forbidden
 
@@ -112,8 +145,8 @@ FAKE_API(cuDeviceGetName, char *name, int size, int handle) {
 
 FAKE_API(cuDeviceGetAttribute, int *value, int attribute, int handle) {
     FAKE_ENTER();
-    FAKE_REQUIRE(device_of(handle) != NULL && (attribute == 78 || attribute == 115));
-    *value = attribute == 78 || !fake_settings.no_pools;
+    FAKE_REQUIRE(device_of(handle) != NULL && (attribute == 78 || attribute == 91 || attribute == 115));
+    *value = attribute == 78 || !(attribute == 91 ? fake_settings.no_host_pointers : fake_settings.no_pools);
     return 0;
 }
 
@@ -147,15 +180,16 @@ FAKE_API(cuCtxGetDevice, int *handle) {
 /* ---- Streams ---- */
 
 FAKE_API(cuCtxGetStreamPriorityRange, int *least, int *greatest) {
-    FAKE_ENTER();
+    ENTER();
     *least = 0;
     *greatest = GREATEST_PRIORITY;
     return fake_device()->error;
 }
 
 FAKE_API(cuStreamCreateWithPriority, void **out, unsigned flags, int priority) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE(flags == NON_BLOCKING && priority <= 0 && priority >= GREATEST_PRIORITY);
+    if (making_waits()) await_idle_device(); /* from a report of yaksa's */
     if (fake_device()->error != 0) return context->error;
     fake_stream_t *stream = fake_stream_create(UINT64_MAX);
     if (stream == NULL) return OUT_OF_MEMORY;
@@ -166,28 +200,29 @@ FAKE_API(cuStreamCreateWithPriority, void **out, unsigned flags, int priority) {
 
 /* Only the tests use it, for a stream such as a host program may have. */
 FAKE_API(cuStreamCreate, void **out, unsigned flags) {
-    FAKE_ENTER();
+    ENTER();
     fake_stream_t *stream = *out = fake_stream_create(UINT64_MAX);
     stream->blocking = flags != NON_BLOCKING;
     return 0;
 }
 
 FAKE_API(cuStreamGetPriority, void *stream, int *priority) {
-    FAKE_ENTER();
+    ENTER();
     *priority = fake_stream(stream)->mode;
     return 0;
 }
 
 /* The three special handles belong to whichever context is bound. */
 FAKE_API(cuStreamGetCtx, void *stream, void **out) {
-    FAKE_ENTER();
+    ENTER();
+    FAKE_REQUIRE((uintptr_t)stream <= 2 || ((const fake_stream_t *)stream)->capture == NULL); /* as CCCL takes care */
     *out = (uintptr_t)stream <= 2 ? fake_device() : &fake_devices[((const fake_stream_t *)stream)->device];
     return 0;
 }
 
 /* A lost context refuses to give anything back (inferred); here it does, so that the tests can count. */
 FAKE_API(cuStreamDestroy_v2, void *stream) {
-    FAKE_ENTER();
+    ENTER();
     (void)fake_await_drop(fake_stream(stream), 0);
     fake_stream_destroy(fake_stream(stream));
     return context->error;
@@ -221,33 +256,33 @@ FAKE_API(cuStreamSynchronize, void *stream) {
 }
 
 FAKE_API(cuStreamWaitEvent, void *stream, void *event, unsigned flags) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE(flags == 0);
     return fake_wait_event(fake_stream(stream), fake_event(event));
 }
 
 FAKE_API(cuLaunchHostFunc, void *stream, void (*fn)(void *), void *arg) {
-    FAKE_ENTER();
+    ENTER();
     return fake_enqueue(fake_stream(stream), (fake_command_t){FAKE_CALLBACK, .callback = fn, .arg = arg});
 }
 
 /* ---- Events ---- */
 
 FAKE_API(cuEventCreate, void **out, unsigned flags) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE((flags & ~(unsigned)(DISABLE_TIMING | BLOCKING_SYNC)) == 0);
     if (fake_device()->error == 0) *out = fake_event_create(flags);
     return context->error;
 }
 
 FAKE_API(cuEventDestroy_v2, void *event) {
-    FAKE_ENTER();
+    ENTER();
     fake_event_destroy(fake_event(event));
     return context->error;
 }
 
 FAKE_API(cuEventRecord, void *event, void *stream) {
-    FAKE_ENTER();
+    ENTER();
     if (fake_settings.captures_a_record) {
         fake_settings.captures_a_record = false;
         fake_event(event)->swallowed = true;
@@ -303,15 +338,9 @@ static int allocate_on_device(size_t size, address_t *out) {
     return code;
 }
 
-static bool is_busy(void) {
-    const fake_stream_t *stream = fake_streams;
-    while (stream != NULL && (stream->device != fake_bound_device() || stream->head == NULL)) stream = stream->next;
-    return stream != NULL && context->error == 0;
-}
-
 /* The header says that cuMemFree may wait for the whole device, and is silent on cuMemFreeHost. Both do here. */
 static int free_when_idle(fake_place_t place, void *pointer) {
-    while (is_busy()) (void)fake_wait(WEIR_FOREVER);
+    await_idle_device();
     fake_free(place, pointer);
     return context->error;
 }
@@ -332,6 +361,7 @@ FAKE_API(cuMemFree_v2, address_t address) {
 FAKE_API(cuMemHostAlloc, void **out, size_t size, unsigned flags) {
     ENTER_UNSAFE();
     FAKE_REQUIRE(flags == 1); /* portable, since any device's streams may use it */
+    if (making_waits()) await_idle_device();
     return allocate(FAKE_PINNED, size, out);
 }
 
@@ -341,7 +371,7 @@ FAKE_API(cuMemFreeHost, void *pointer) {
 }
 
 FAKE_API(cuMemGetInfo_v2, size_t *free_bytes, size_t *total_bytes) {
-    FAKE_ENTER();
+    ENTER();
     *free_bytes = FAKE_MEMORY - fake_device()->stats.live_bytes;
     *total_bytes = FAKE_MEMORY;
     return context->error;
@@ -355,27 +385,31 @@ static fake_place_t locate(const void *address, size_t size) {
 
 /* With pageable memory the driver may block until the stream is empty (NVIDIA's page on API synchronization). */
 FAKE_API(cuMemcpyAsync, address_t dst, address_t src, size_t size, void *handle) {
-    FAKE_ENTER();
+    ENTER();
     fake_stream_t *stream = fake_stream(handle);
     fake_command_t copy = {FAKE_COPY, .dst = pointer_to(dst), .src = pointer_to(src), .size = size};
     bool pageable = locate(copy.dst, size) == FAKE_PAGEABLE || locate(copy.src, size) == FAKE_PAGEABLE;
-    FAKE_REQUIRE(!pageable || stream->head == NULL);
+    bool only_copies = true;
+    for (const fake_command_t *ahead = stream->head; pageable && ahead != NULL; ahead = ahead->next)
+        only_copies = only_copies && ahead->kind == FAKE_COPY;
+    FAKE_REQUIRE(only_copies);
     return fake_enqueue(stream, copy);
 }
 
-/* The rules are the header's. That it cannot be captured is inferred from vLLM's reports. */
+/* The rules are the header's. That it cannot be captured, and its limits, are from vLLM's and SGLang's reports. */
 FAKE_API(cuMemcpyBatchAsync, const address_t *dsts, const address_t *srcs, const size_t *sizes, size_t count,
          const int *attributes, const size_t *first_entries, size_t attribute_count, size_t *failed, void *handle) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE((uintptr_t)handle > 1 && attribute_count == 1 && first_entries[0] == 0 && attributes[0] == 1 &&
                  attributes[5] == 0);
     fake_stream_t *stream = fake_stream(handle);
-    FAKE_REQUIRE(stream->capture == NULL);
+    FAKE_REQUIRE(stream->capture == NULL && count <= LARGEST_BATCH);
     int code = 0;
     *failed = SIZE_MAX;
     for (size_t i = count; i-- > 0 && code == 0;) { /* in no order */
         fake_command_t copy = {FAKE_COPY, .dst = pointer_to(dsts[i]), .src = pointer_to(srcs[i]), .size = sizes[i]};
         FAKE_REQUIRE(locate(copy.dst, copy.size) != FAKE_PAGEABLE && locate(copy.src, copy.size) != FAKE_PAGEABLE);
+        FAKE_REQUIRE(!fake_settings.no_host_pointers || locate(copy.dst, copy.size) == locate(copy.src, copy.size));
         code = fake_enqueue(stream, copy);
     }
     return code;
@@ -383,7 +417,7 @@ FAKE_API(cuMemcpyBatchAsync, const address_t *dsts, const address_t *srcs, const
 
 FAKE_API(cuMemcpyPeerAsync, address_t dst, const fake_device_t *dst_context, address_t src,
          const fake_device_t *src_context, size_t size, void *stream) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE(dst_context != NULL && src_context != NULL);
     return fake_enqueue(
         fake_stream(stream),
@@ -393,26 +427,42 @@ FAKE_API(cuMemcpyPeerAsync, address_t dst, const fake_device_t *dst_context, add
 }
 
 FAKE_API(cuDeviceCanAccessPeer, int *out, int device, int peer) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE(device >= FIRST_HANDLE && peer >= FIRST_HANDLE && device != peer);
     *out = !fake_settings.no_peers;
     return 0;
 }
 
+static bool is_writable(const void *address) {
+    char line[512];
+    char *rest = line;
+    bool found = false;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    FAKE_REQUIRE(maps != NULL);
+    while (!found && fgets(line, sizeof line, maps) != NULL)
+        found = strtoull(line, &rest, 16) <= (uintptr_t)address && *rest == '-' &&
+                (uintptr_t)address < strtoull(rest + 1, &rest, 16);
+    (void)fclose(maps);
+    return found && rest[2] == 'w';
+}
+
 FAKE_API(cuMemHostRegister_v2, void *pointer, size_t size, unsigned flags) {
     ENTER_UNSAFE();
-    FAKE_REQUIRE(flags == 1);
+    FAKE_REQUIRE((flags & ~(unsigned)READ_ONLY) == 1);
+    if ((flags & READ_ONLY) == 0 && !is_writable(pointer)) return 1;
+    if (making_waits()) await_idle_device();
     return fake_register(pointer, size) ? 0 : 712;
 }
 
 FAKE_API(cuMemHostUnregister, void *pointer) {
     ENTER_UNSAFE();
+    await_idle_device();
     fake_unregister(pointer);
     return context->error;
 }
 
 FAKE_API(cuMemsetD8Async, address_t dst, unsigned char value, size_t size, void *stream) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE(locate(pointer_to(dst), size) == FAKE_ON_DEVICE);
     return fake_enqueue(fake_stream(stream),
                         (fake_command_t){FAKE_FILL, .dst = pointer_to(dst), .size = size, .value = value});
@@ -438,7 +488,7 @@ FAKE_API(cuMemPoolCreate, void **out, const int *properties) {
 }
 
 FAKE_API(cuMemPoolSetAttribute, void *pool, int attribute, void *value) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE(attribute == RELEASE_THRESHOLD);
     ((pool_t *)pool)->threshold = *(const uint64_t *)value;
     return 0;
@@ -484,20 +534,21 @@ FAKE_API(cuThreadExchangeStreamCaptureMode, int *mode) {
 }
 
 FAKE_API(cuStreamGetCaptureInfo, void *handle, int *status, uint64_t *id) {
-    FAKE_ENTER();
-    const fake_stream_t *stream = fake_stream(handle);
+    ENTER();
+    const fake_stream_t *stream = handle; /* which may be another context's */
+    if ((uintptr_t)handle <= 2 || stream->device == fake_bound_device()) stream = fake_stream(handle);
     if (capture_that_blocks(stream) != NULL) return 906;
     if ((*status = fake_capture_state(stream)) == 1) *id = (uintptr_t)stream->capture;
     return context->error;
 }
 
 FAKE_API(cuStreamBeginCapture_v2, void *stream, int mode) {
-    FAKE_ENTER();
+    ENTER();
     return fake_capture_begin(fake_stream(stream), mode);
 }
 
 FAKE_API(cuStreamEndCapture, void *stream, fake_graph_t **out) {
-    FAKE_ENTER();
+    ENTER();
     return fake_capture_end(fake_stream(stream), out);
 }
 
@@ -506,7 +557,7 @@ static _Thread_local const void *instantiated;
 
 FAKE_API(cuGraphInstantiateWithFlags, const void **out, const void *graph, unsigned long long flags) {
     ENTER_UNSAFE();
-    FAKE_REQUIRE(flags == 0);
+    FAKE_REQUIRE(flags == AUTO_FREE);
     if (fake_device()->error == 0) *out = instantiated = graph;
     return context->error;
 }
@@ -519,7 +570,7 @@ FAKE_API(cuGraphDestroy, fake_graph_t *graph) {
 }
 
 FAKE_API(cuGraphLaunch, fake_graph_t *graph, void *stream) {
-    FAKE_ENTER();
+    ENTER();
     return fake_graph_launch(graph, fake_stream(stream));
 }
 
@@ -536,22 +587,30 @@ static int trap(void *arg) {
     return 719;
 }
 
+static int count(void *counter) {
+    ++*(uint32_t *)counter;
+    return 0;
+}
+
 FAKE_API(cuModuleLoadData, void **out, const void *image) {
-    FAKE_ENTER();
-    FAKE_REQUIRE(strstr(image, "trap;") != NULL);
+    ENTER();
+    FAKE_REQUIRE(strstr(image, "trap;") != NULL || strstr(image, "red.add.u32") != NULL);
     *out = (void *)image;
     return fake_device()->error;
 }
 
 FAKE_API(cuModuleGetFunction, void **out, void *module, const char *name) {
-    FAKE_ENTER();
+    ENTER();
     return (*out = strstr(module, name)) != NULL ? 0 : 500;
 }
 
 FAKE_API(cuLaunchKernel, void *function, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
          unsigned block_z, unsigned shared_bytes, void *stream, void **parameters, void **extra) {
-    FAKE_ENTER();
+    ENTER();
     FAKE_REQUIRE(function != NULL && x * y * z * block_x * block_y * block_z > 0);
-    FAKE_REQUIRE(shared_bytes == 0 && parameters == NULL && extra == NULL);
-    return fake_enqueue(fake_stream(stream), (fake_command_t){FAKE_KERNEL, .kernel = trap});
+    bool counts = strncmp(function, "count", 5) == 0;
+    FAKE_REQUIRE(shared_bytes == 0 && (parameters != NULL) == counts && extra == NULL);
+    return fake_enqueue(fake_stream(stream),
+                        counts ? (fake_command_t){FAKE_KERNEL, .kernel = count, .arg = *(void **)parameters[0]}
+                               : (fake_command_t){FAKE_KERNEL, .kernel = trap});
 }

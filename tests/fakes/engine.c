@@ -317,8 +317,9 @@ void fake_stream_destroy(fake_stream_t *stream) {
 /* An abort ends the wait. */
 static int await_room(fake_stream_t *stream) {
     int code = 0;
-    while ((code = fake_refusal(stream)) == 0 && stream->capture == NULL && fake_queue_is_blocked != NULL &&
-           fake_queue_is_blocked(stream))
+    while ((code = fake_refusal(stream)) == 0 && stream->capture == NULL &&
+           ((fake_settings.queues_are_full && stream->head != NULL) ||
+            (fake_queue_is_blocked != NULL && fake_queue_is_blocked(stream))))
         (void)fake_wait(WEIR_FOREVER);
     return code;
 }

@@ -1,4 +1,5 @@
 import asyncio
+import ctypes
 import pickle
 import threading
 
@@ -6,6 +7,7 @@ import pytest
 import weir
 
 LONG = 30
+MEMORY_ERROR = 507053  # of ACL
 
 
 def test_a_wait_that_times_out_raises_and_the_work_goes_on(device):
@@ -187,3 +189,37 @@ def test_a_close_ends_an_await(device):
 def test_bad_input_names_its_cause(device, call, kind, cause):
     with pytest.raises(kind, match=cause):
         call(device)
+
+
+def test_a_ring_of_events_needs_its_failures_forgotten(device):
+    stream, event = device.acquire(), device.create_event()
+    weir.sim.fault(stream, weir.StreamFaultError, 1)
+    with pytest.raises(weir.StreamFaultError):
+        event.record(stream)
+        event.synchronize(LONG)
+    stream.recover()
+    stream.wait_event(event)
+    with pytest.raises(weir.StreamFaultError, match=r"; call Stream.recover with events=True$"):
+        stream.synchronize(LONG)
+    stream.recover(events=True)
+    stream.wait_event(event)
+    stream.synchronize(LONG)
+
+
+@pytest.mark.parametrize("backend", ["cann9"], indirect=True)
+def test_bad_memory_needs_the_whole_device_and_tells_what_was_lost(backend):
+    launch = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)
+    with weir.open(*backend) as runtime:
+        fake, device = ctypes.CDLL(backend[1]["acl.library"]), runtime.device(0)
+        stream = device.acquire()
+        fail = ctypes.cast(ctypes.CDLL(None).abs, ctypes.c_void_p)
+        assert fake.aclrtSetDevice(0) == 0
+        assert launch.in_dll(fake, "fake_controls")(stream.native_handle, fail, MEMORY_ERROR) == 0
+        with pytest.raises(weir.DeviceFaultError, match=r"; call Device.recover with whole_device=True$"):
+            stream.synchronize(LONG)
+        with pytest.raises(weir.DeviceFaultError, match=r"; add whole_device=True$"):
+            device.recover()
+        device.recover(whole_device=True)
+        stream.synchronize(LONG)
+        assert [size for _, size in device.take_lost_memory()] == [4096]
+        assert device.take_lost_memory() == []

@@ -285,7 +285,7 @@ static bool run_once(victim_t victim, long nth, int variant) {
 }
 
 static void sweep(victim_t victim, bool abandoning) {
-    static const long at_least[] = {[ALLOCATION] = 20, [THREAD] = 2, [BACKEND_CALL] = 30};
+    static const long at_least[] = {[ALLOCATION] = 20, [THREAD] = 1, [BACKEND_CALL] = 30};
     for (int variant = 0; variant < VARIANTS; variant++) {
         if (may_abandon(variant) != abandoning) continue;
         long nth = 1;

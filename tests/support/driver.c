@@ -122,11 +122,47 @@ static bool runs_host_functions_apart(void) {
     return apart;
 }
 
+/* Likewise, a wrong "yes" only skips tests. */
+static bool making_waits(void) {
+    weir_runtime_t runtime;
+    weir_device_t device;
+    weir_stream_t stream;
+    void *memory = NULL;
+    ok(try_to_open((weir_config_t){.enqueue_timeout = WEIR_MS(1000)}, &runtime));
+    latch_t *latch = new_latch();
+    ok(weir_device_get(runtime, 0, &device));
+    ok(weir_stream_launch(acquire_on(device, "held"), block_on, latch, NULL));
+    await_arrival(latch);
+    bool waits = weir_stream_acquire(device, NULL, WEIR_MS(1000), &stream) != WEIR_OK ||
+                 weir_memory_alloc(device, WEIR_MEMORY_PINNED_HOST, 64, &memory) != WEIR_OK;
+    open_latch(latch);
+    ok(weir_runtime_close(runtime, LONG));
+    return waits;
+}
+
+/* The standing streams, two for the pool, the driver's memory pool, and a staging buffer of each small size. */
+void make_in_advance(void) {
+    static char plain[4096];
+    rig.made_in_advance = true;
+    weir_stream_t streams[2] = {default_stream()};
+    ok(weir_secondary_stream(rig.device, &streams[1]));
+    for (size_t i = 0; i < COUNT(streams); i++) ok(weir_event_destroy(record(streams[i])));
+    weir_stream_t spares[2] = {{0}};
+    for (size_t i = 0; i < COUNT(spares); i++) (void)weir_stream_acquire(rig.device, NULL, 0, &spares[i]);
+    for (size_t i = 0; i < COUNT(spares); i++) (void)weir_stream_release(spares[i]);
+    void *memory = allocate(WEIR_MEMORY_DEVICE, sizeof plain);
+    for (size_t size = 256; size <= sizeof plain; size *= 2)
+        ok(weir_stream_copy(streams[1], memory, plain, size, WEIR_COPY_TO_DEVICE));
+    ok(weir_stream_synchronize(streams[1], LONG));
+    ok(weir_memory_free(rig.device, memory));
+}
+
 static bool gates_are_independent;
 
 void probe_gates(void) {
     static bool probed;
     if (!probed) gates_are_independent = rig.steerable || (has(WEIR_CAP_ASYNC_HOST_FN) && runs_host_functions_apart());
+    if (!probed && !rig.steerable && strcmp(rig.name, "cuda") == 0) rig.making_waits = making_waits();
     probed = true;
 }
 

@@ -83,6 +83,7 @@ gate_t *gate(weir_stream_t stream) {
             if (other->holding.id != 0 && other->holding.id != stream.id) need_independent_gates();
         }
         if (info_of(stream).kind == WEIR_STREAM_IMPORTED) need_kernels(); /* or the function would run on this thread */
+        if (rig.making_waits && made == gates) make_in_advance();
         made->holding = stream;
         made->latch = new_latch();
         ok(weir_stream_launch(stream, block_on, made->latch, &work));

@@ -43,17 +43,21 @@ void choose_backend(int argc, char **argv) {
     if (argc == 3) rig = (rig_t){.backend = argv[1], .options = argv[2]};
 }
 
-static unsigned number_in(const char *variable) {
+static unsigned number_in(const char *variable, unsigned usual) {
     const char *text = getenv(variable);
-    return text != NULL ? (unsigned)strtoul(text, NULL, 10) : 1;
+    return text != NULL ? (unsigned)strtoul(text, NULL, 10) : usual;
 }
 
 unsigned first_seed(void) {
-    return number_in("WEIR_TEST_SEED");
+    return number_in("WEIR_TEST_SEED", 1);
 }
 
 unsigned scale(void) {
-    return number_in("WEIR_TEST_SCALE");
+    return number_in("WEIR_TEST_SCALE", 1);
+}
+
+unsigned hang_seconds(void) {
+    return number_in("WEIR_TEST_HANG_SECONDS", 30);
 }
 
 weir_status_t try_to_open(weir_config_t config, weir_runtime_t *out) {
@@ -62,6 +66,7 @@ weir_status_t try_to_open(weir_config_t config, weir_runtime_t *out) {
     config.struct_size = sizeof config;
     config.backend = rig.backend;
     config.options = options;
+    if (rig.making_waits && config.enqueue_timeout == 0) config.enqueue_timeout = WEIR_MS(500);
     return weir_runtime_open(&config, out);
 }
 
@@ -103,10 +108,13 @@ int rig_setup(void **state) {
     uv_once(&once, init_log_lock);
     log_text[0] = '\0';
     expected = (weir_sim_stats_t){0};
-    abandons = false;
+    abandons = rig.made_in_advance = false;
     atomic_store(&test_has_ended, false);
     reopen((weir_config_t){0});
     probe_gates();
+    if (rig.making_waits) log_text[0] = '\0';
+    if (rig.making_waits) reopen((weir_config_t){0}); /* now with a short enqueue_timeout */
+
     witness = (weir_runtime_t){0};
     weir_config_t config = {sizeof config, "sim", "sim.devices=8", .pool_streams = 0};
     if (rig.simulated) ok(weir_runtime_open(&config, &witness));
@@ -203,8 +211,8 @@ void keep_trying(uint64_t give_up, const char *condition, const char *file, int 
 
 weir_stream_t acquire_on(weir_device_t device, const char *name) {
     weir_stream_t stream = {0};
-    ok(weir_stream_acquire(device, &(weir_acquire_options_t){sizeof(weir_acquire_options_t), .name = name}, LONG,
-                           &stream));
+    ok(weir_stream_acquire(device, &(weir_acquire_options_t){sizeof(weir_acquire_options_t), .name = name},
+                           rig.making_waits ? WEIR_MS(500) : LONG, &stream));
     return stream;
 }
 
@@ -262,6 +270,7 @@ weir_stream_info_t info_of(weir_stream_t stream) {
 }
 
 weir_pool_info_t pool_flags(void) {
+    need_that(!rig.made_in_advance, "a pool without streams that were made in advance");
     weir_pool_info_t info = {.struct_size = sizeof info};
     ok(weir_pool_info(rig.device, &info));
     assert_true(info.idle + info.held + info.draining <= info.capacity);

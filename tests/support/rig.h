@@ -13,11 +13,11 @@
 
 #include "fakes/controls.h"
 
-#ifndef LONG_MS
-#define LONG_MS 30000
-#endif
+/* After which a case counts as hung: WEIR_TEST_HANG_SECONDS, or 30. */
+unsigned hang_seconds(void);
 
 /* A timeout that only a hang reaches, and one that is meant to expire. */
+#define LONG_MS ((int)hang_seconds() * 500)
 #define LONG WEIR_MS(LONG_MS)
 #define SHORT WEIR_MS(2)
 
@@ -39,6 +39,8 @@ typedef struct {
     const fake_controls_t *fake; /* if the options name a fake vendor library */
     bool steerable;              /* either of those two */
     const char *lacked;          /* why the test was skipped */
+    bool making_waits;           /* a real driver makes no stream or buffer while a gate is closed */
+    bool made_in_advance;        /* so the test has more streams than it asked for */
     bool hold_ran_out;           /* a gate made of copies ended before the test opened it */
     bool spoiled;                /* the test has lost a real device for this process */
 } rig_t;
@@ -56,6 +58,9 @@ int rig_setup(void **state);
 int rig_teardown(void **state);
 #define TEST(function) cmocka_unit_test_setup_teardown(function, rig_setup, rig_teardown)
 #define CASE(name) static void name(void **state __attribute__((unused)))
+
+/* Opens every gate and latch. */
+void open_everything(void);
 
 /* Runs the teardown's checks, and starts afresh. */
 void restart_rig(void);

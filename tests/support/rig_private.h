@@ -5,7 +5,10 @@
 #include "rig.h"
 
 const fake_controls_t *find_fake(void);
-void probe_gates(void); /* once, while no stream is held */
+void probe_gates(void);
+
+/* For a driver that cannot make them behind a gate. */
+void make_in_advance(void); /* once, while no stream is held */
 
 void close_guest(void);
 
@@ -17,7 +20,6 @@ bool can_fail_real_kernel(void);
 void fail_real_kernel(weir_stream_t stream);
 
 /* For the gates, latches and threads that a test leaves, also when it fails or skips midway. */
-void open_everything(void);
 void forget_everything(void);
 
 #endif

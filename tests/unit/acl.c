@@ -366,12 +366,21 @@ CASE(bad_memory_is_read_before_the_abort_and_repaired_after_it) {
     const char *repair = is_new() ? "aclrtRepairError" : "aclrtMemUceRepair";
     fail_kernel_with(default_stream(), MEMORY_ERROR);
     expect(WEIR_ERROR_DEVICE_FAULT, weir_stream_synchronize(default_stream(), LONG));
+    expect_message("; call weir_device_recover with WEIR_RECOVER_WHOLE_DEVICE");
+    expect(WEIR_ERROR_DEVICE_FAULT, weir_device_recover(rig.device, NULL, LONG));
+    assert_string_equal(strrchr(weir_last_error(), ';'), "; add WEIR_RECOVER_WHOLE_DEVICE to the flags");
     rig.fake->set(&(fake_settings_t){.failing = repair, .code = 500000});
     expect(WEIR_ERROR_BACKEND, weir_device_recover(rig.device, &whole, LONG));
     rig.fake->set(&(fake_settings_t){0});
     ok(weir_device_recover(rig.device, &whole, LONG));
     assert_int_equal(rig.fake->calls(repair), 2);
     assert_int_equal(count_logged("repaired 4096 bytes"), 1);
+    weir_memory_range_t lost[2];
+    size_t count = 0;
+    ok(weir_device_take_lost_memory(rig.device, lost, COUNT(lost), &count));
+    assert_true(count == 1 && lost[0].start != NULL && lost[0].size == 4096);
+    ok(weir_device_take_lost_memory(rig.device, lost, COUNT(lost), &count));
+    assert_int_equal(count, 0);
     assert_works(default_stream());
 }
 

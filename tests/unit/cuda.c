@@ -1,4 +1,7 @@
 /* The cuda backend's quirks, on a fake driver. Usage: unit_cuda cuda.library=PATH */
+#include <string.h>
+#include <sys/mman.h>
+
 #include "rig.h"
 
 enum { ILLEGAL_ADDRESS = 700 };
@@ -88,7 +91,7 @@ CASE(without_memory_pools_the_plain_allocator_is_used) {
     rig.fake->set(&(fake_settings_t){.no_pools = true});
     reopen((weir_config_t){0});
     ok(weir_memory_free(rig.device, allocate(WEIR_MEMORY_DEVICE, 8)));
-    assert_int_equal(rig.fake->calls("cuMemAlloc_v2") + rig.fake->calls("cuMemFree_v2"), 2);
+    eventually(rig.fake->calls("cuMemAlloc_v2") + rig.fake->calls("cuMemFree_v2") == 2);
 }
 
 CASE(the_per_thread_stream_and_another_contexts_are_refused) {
@@ -220,6 +223,60 @@ CASE(a_record_just_ahead_of_a_capture_keeps_its_event_until_it_is_done) {
     capture_under_a_waiters_record(false, true);
 }
 
+/* Sends so many bytes, one by one, behind a gate, and checks that they arrive. */
+static void send_batch(size_t count) {
+    enum { MOST = 60000 };
+    static weir_copy_range_t ranges[MOST];
+    static char arrived[MOST];
+    weir_stream_t stream = default_stream();
+    char *pinned = allocate(WEIR_MEMORY_PINNED_HOST, count);
+    char *memory = allocate(WEIR_MEMORY_DEVICE, count);
+    for (size_t i = 0; i < count; i++)
+        ranges[i] = (weir_copy_range_t){memory + i, memset(pinned + i, (int)(i % 251), 1), 1};
+    gate_t *closed = gate(stream);
+    ok(weir_stream_copy_batch(stream, ranges, count, WEIR_COPY_TO_DEVICE));
+    open_gate(closed);
+    ok(weir_stream_copy(stream, arrived, memory, count, WEIR_COPY_TO_HOST));
+    ok(weir_stream_synchronize(stream, LONG));
+    assert_memory_equal(arrived, pinned, count);
+}
+
+CASE(a_large_batch_goes_in_pieces) {
+    send_batch(60000);
+    assert_int_equal(rig.fake->calls("cuMemcpyBatchAsync"), 15);
+}
+
+CASE(a_batch_that_is_refused_halfway_is_queued_as_single_copies_with_one_warning) {
+    reopen((weir_config_t){.enqueue_timeout = SHORT});
+    rig.fake->set(&(fake_settings_t){.failing = "cuMemcpyBatchAsync", .code = 1, .passes = 1});
+    send_batch(5000);
+    send_batch(2);
+    assert_int_equal(count_logged("a batch goes as single copies"), 1);
+}
+
+CASE(batches_are_not_used_if_turned_off_or_unsafe) {
+    reopen((weir_config_t){.options = "cuda.batch=0"});
+    send_batch(2);
+    rig.fake->set(&(fake_settings_t){.no_host_pointers = true});
+    reopen((weir_config_t){0});
+    send_batch(2);
+    assert_int_equal(rig.fake->calls("cuMemcpyBatchAsync"), 0);
+}
+
+CASE(a_mapping_that_cannot_be_written_is_pinned_for_reading) {
+    void *weights = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    ok(weir_memory_register(rig.device, weights, 4096, 0));
+    assert_int_equal(count_logged("staged"), 0);
+    ok(weir_memory_unregister(rig.device, weights, LONG));
+    assert_int_equal(munmap(weights, 4096), 0);
+}
+
+CASE(an_allocation_that_finds_no_memory_waits_for_the_frees_under_way) {
+    rig.fake->set(&(fake_settings_t){.no_pools = true});
+    reopen((weir_config_t){0});
+    for (int i = 0; i < 3; i++) ok(weir_memory_free(rig.device, allocate(WEIR_MEMORY_DEVICE, (size_t)3 << 30)));
+}
+
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     rig.backend = "cuda";
@@ -242,6 +299,11 @@ int main(int argc, char **argv) {
         TEST(a_waiter_whose_record_was_captured_records_again),
         TEST(a_waiter_notices_a_capture_that_a_submit_function_begins_under_its_record),
         TEST(a_record_just_ahead_of_a_capture_keeps_its_event_until_it_is_done),
+        TEST(a_large_batch_goes_in_pieces),
+        TEST(a_batch_that_is_refused_halfway_is_queued_as_single_copies_with_one_warning),
+        TEST(batches_are_not_used_if_turned_off_or_unsafe),
+        TEST(a_mapping_that_cannot_be_written_is_pinned_for_reading),
+        TEST(an_allocation_that_finds_no_memory_waits_for_the_frees_under_way),
     };
     return cmocka_run_group_tests_name("cuda", tests, NULL, NULL);
 }

@@ -341,6 +341,24 @@ CASE(the_time_before_the_first_question_does_not_count) {
     ok(weir_stream_synchronize(joined, LONG));
 }
 
+static weir_status_t record_on(void *stream) {
+    weir_event_t event;
+    weir_status_t status = weir_event_create(rig.device, 0, &event);
+    return status == WEIR_OK ? weir_event_record(event, *(weir_stream_t *)stream) : status;
+}
+
+CASE(a_thread_that_is_stuck_at_a_full_queue_is_reported) {
+    need_that(rig.fake != NULL, "a queue that fills");
+    weir_stream_t stream = acquire("full");
+    gate_t *closed = gate(stream);
+    rig.fake->set(&(fake_settings_t){.queues_are_full = true});
+    task_t *caller = start(record_on, &stream);
+    eventually(strstr(look(), "and a call is enqueuing more") != NULL);
+    rig.fake->set(&(fake_settings_t){0});
+    open_gate(closed);
+    ok(finish(caller));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest joined[] = {
         TEST(a_frameworks_stream_stalls_under_a_synchronize),
@@ -363,6 +381,7 @@ int main(int argc, char **argv) {
         TEST(the_watchdog_finds_a_stall_by_itself_and_harms_nothing),
         TEST(the_watchdog_and_the_dump_work_while_the_driver_hangs),
         TEST(a_capture_is_no_stall_however_long_it_lasts),
+        TEST(a_thread_that_is_stuck_at_a_full_queue_is_reported),
     };
     choose_backend(argc, argv);
     int failed = cmocka_run_group_tests_name("joined", joined, NULL, NULL);

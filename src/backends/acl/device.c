@@ -128,12 +128,12 @@ weir_status_t weir__acl_device_abort(void *self, int device) {
     return check_alive(session, device);
 }
 
-static void log_lost_data(const weir__acl_session_t *session, int device, const weir__acl_bad_range_t *ranges,
-                          size_t count) {
-    for (const weir__acl_bad_range_t *range = ranges; range < ranges + count; range++) {
-        session->host->log(session->host, WEIR_LOG_ERROR, "device %d: repaired %zu bytes at %p; their data is lost",
-                           device, range->size, range->address);
-    }
+static weir_status_t report_lost(const weir__acl_session_t *session, int device, const weir__acl_bad_range_t *ranges,
+                                 size_t count) {
+    weir_status_t status = WEIR_OK;
+    for (size_t i = 0; i < count && status == WEIR_OK; i++)
+        status = session->host->memory_lost(session->host, device, ranges[i].address, ranges[i].size);
+    return status;
 }
 
 static weir_status_t repair_damage(weir__acl_session_t *session, int device, damage_t *damage) {
@@ -141,17 +141,16 @@ static weir_status_t repair_damage(weir__acl_session_t *session, int device, dam
     weir_status_t status = detail->needs_repair
                                ? WEIR__ACL(session, aclrtRepairError, device, detail)
                                : WEIR__ACL(session, aclrtMemUceRepair, device, damage->ranges, damage->range_count);
-    if (status != WEIR_OK) return status;
-    log_lost_data(session, device, damage->ranges, damage->range_count);
-    if (detail->needs_repair && detail->has_detail && detail->type == WEIR__ACL_MEMORY_DAMAGE) {
-        log_lost_data(session, device, detail->ranges, weir__min(detail->range_count, WEIR__COUNT(detail->ranges)));
-    }
-    return WEIR_OK;
+    if (status == WEIR_OK) status = report_lost(session, device, damage->ranges, damage->range_count);
+    if (status == WEIR_OK && detail->needs_repair && detail->has_detail && detail->type == WEIR__ACL_MEMORY_DAMAGE)
+        status =
+            report_lost(session, device, detail->ranges, weir__min(detail->range_count, WEIR__COUNT(detail->ranges)));
+    return status;
 }
 
 weir_status_t weir__acl_needs_device_abort(const weir__acl_session_t *session, int code) {
     if (session->api.aclrtDeviceTaskAbort != NULL) {
-        return session->host->fail(WEIR_ERROR_DEVICE_FAULT, code, "only WEIR_RECOVER_WHOLE_DEVICE mends this fault");
+        return session->host->fail(WEIR_ERROR_DEVICE_FAULT, code, "only a device abort mends this fault");
     }
     return session->host->fail(WEIR_ERROR_DEVICE_LOST, code,
                                "only a device abort mends its fault, and %s with this CANN has none", session->chip);

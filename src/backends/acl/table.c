@@ -183,6 +183,7 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
     out->quirks = WEIR_BACKEND_QUIRK_EVENTS_MISS_WARNINGS | WEIR_BACKEND_QUIRK_QUERIES_MISS_FAULTS |
                   WEIR_BACKEND_QUIRK_WAITS_SPIN | WEIR_BACKEND_QUIRK_STREAM_CALLS_BLOCK |
                   WEIR_BACKEND_QUIRK_CAPTURES_SURVIVE_QUERIES | WEIR_BACKEND_QUIRK_GRAPHS_USE_STREAMS;
+    if (session->api.aclrtDeviceTaskAbort != NULL) out->quirks |= WEIR_BACKEND_QUIRK_REPAIRS_NEED_ABORT;
     if (session->api.aclrtCreateEventExWithFlag == NULL) out->quirks |= WEIR_BACKEND_QUIRK_EVENTS_SINGLE_USE;
     out->max_events = session->has_few_events ? FEW_EVENTS : MANY_EVENTS;
     out->copy_alignment = WEIR__ACL_ALIGNMENT;

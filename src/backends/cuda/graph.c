@@ -29,7 +29,7 @@ weir_status_t weir__cuda_capture_begin(void *self, int device, const weir_backen
     return WEIR__CUDA(session, cuStreamBeginCapture_v2, stream->native, WEIR_BACKEND_CAPTURE_RELAXED);
 }
 
-/* Only the executable form is kept. */
+/* Only the executable form is kept. Without the flag, a graph that allocates could be launched only once. */
 weir_status_t weir__cuda_capture_end(void *self, int device, const weir_backend_stream_t *stream, void **out_graph) {
     (void)device;
     const weir__cuda_session_t *session = self;
@@ -37,7 +37,7 @@ weir_status_t weir__cuda_capture_end(void *self, int device, const weir_backend_
     void *executable = NULL;
     weir_status_t status = WEIR__CUDA(session, cuStreamEndCapture, stream->native, &graph);
     if (status != WEIR_OK) return status;
-    status = WEIR__CUDA(session, cuGraphInstantiateWithFlags, &executable, graph, 0);
+    status = WEIR__CUDA(session, cuGraphInstantiateWithFlags, &executable, graph, WEIR__CUDA_GRAPH_AUTO_FREE);
     (void)session->api.cuGraphDestroy(graph);
     if (status == WEIR_OK) *out_graph = executable;
     return status;

@@ -10,6 +10,9 @@
 
 enum { MOST_ATTEMPTS = 8 };
 
+/* Drivers have been reported to crash on batches of tens of thousands. */
+enum { BATCH_PIECE = 4096 };
+
 /* cuMemFree waits for every stream, unless the block came from a pool. Nothing but allocations goes on the stream. */
 typedef struct weir__cuda_pool {
     void *native;
@@ -48,14 +51,16 @@ static weir_status_t provide_pool(weir__cuda_session_t *session, int device, poo
 void weir__cuda_pool_close(weir__cuda_session_t *session, int device) {
     pool_t *pool = atomic_load(&session->devices[device].pool);
     void *saved = NULL;
-    if (pool == NULL) return;
+    void *copy_stream = atomic_load(&session->devices[device].copy_stream);
+    if (pool == NULL && copy_stream == NULL) return;
     if (weir__cuda_device_bind(session, device, &saved) != WEIR_OK) {
         free(pool);
         return;
     }
     int mode = WEIR_BACKEND_CAPTURE_RELAXED;
     bool relaxed = weir__cuda_capture_mode_exchange(session, &mode);
-    destroy_pool(session, pool);
+    if (pool != NULL) destroy_pool(session, pool);
+    if (copy_stream != NULL) (void)session->api.cuStreamDestroy_v2(copy_stream);
     if (relaxed) (void)weir__cuda_capture_mode_exchange(session, &mode);
     weir__cuda_device_restore(session, saved);
 }
@@ -94,10 +99,29 @@ static weir_status_t allocate_pooled(weir__cuda_session_t *session, int device, 
     return status;
 }
 
+static weir_status_t provide_copy_stream(weir__cuda_session_t *session, int device, void **out) {
+    if ((*out = atomic_load(&session->devices[device].copy_stream)) != NULL) return WEIR_OK;
+    void *made = NULL;
+    weir_status_t status = weir__cuda_create_stream(session, 0, &made);
+    if (status != WEIR_OK) return status;
+    if (atomic_compare_exchange_strong(&session->devices[device].copy_stream, out, made)) {
+        *out = made;
+    } else {
+        (void)session->api.cuStreamDestroy_v2(made);
+    }
+    return WEIR_OK;
+}
+
+/* A blocking copy comes only after staging buffers have run out. Its stream is made with those, since making one may
+ * wait for the device, and the core gives that a limit here. */
+static weir_status_t allocate_pinned(weir__cuda_session_t *session, int device, size_t size, void **out) {
+    (void)provide_copy_stream(session, device, &(void *){NULL});
+    return WEIR__CUDA(session, cuMemHostAlloc, out, size, WEIR__CUDA_HOST_ALLOC_PORTABLE);
+}
+
 weir_status_t weir__cuda_memory_alloc(void *self, int device, weir_memory_t kind, size_t size, void **out) {
     weir__cuda_session_t *session = self;
-    if (kind != WEIR_MEMORY_DEVICE)
-        return WEIR__CUDA(session, cuMemHostAlloc, out, size, WEIR__CUDA_HOST_ALLOC_PORTABLE);
+    if (kind != WEIR_MEMORY_DEVICE) return allocate_pinned(session, device, size, out);
     weir__cuda_address_t address = 0;
     weir_status_t status = session->devices[device].has_pools ? allocate_pooled(session, device, size, &address)
                                                               : WEIR__CUDA(session, cuMemAlloc_v2, &address, size);
@@ -123,15 +147,12 @@ static weir_status_t enqueue_copy(const weir__cuda_session_t *session, void *str
     return WEIR__CUDA(session, cuMemcpyAsync, (uintptr_t)copy->dst, (uintptr_t)copy->src, copy->size, stream);
 }
 
-/* cuMemcpy would wait for the host program's default stream, so the copy gets a stream of its own. */
+/* cuMemcpy would wait for the host program's default stream, so these copies have a stream of their own. */
 weir_status_t weir__cuda_copy(void *self, int device, const weir_backend_copy_t *copy) {
-    const weir__cuda_session_t *session = self;
-    void *aside = NULL;
-    weir_status_t status = weir__cuda_create_stream(session, 0, &aside);
-    if (status != WEIR_OK) return status;
-    if ((status = enqueue_copy(session, aside, copy)) == WEIR_OK) status = finish(session, aside);
-    (void)session->api.cuStreamDestroy_v2(aside);
-    return status;
+    void *stream = NULL;
+    weir_status_t status = provide_copy_stream(self, device, &stream);
+    if (status == WEIR_OK) status = enqueue_copy(self, stream, copy);
+    return status == WEIR_OK ? finish(self, stream) : status;
 }
 
 /* Into pageable memory, the driver would block until the copy is done. */
@@ -149,7 +170,11 @@ weir_status_t weir__cuda_stream_fill(void *self, int device, const weir_backend_
 
 weir_status_t weir__cuda_host_register(void *self, int device, void *pointer, size_t size) {
     const weir__cuda_session_t *session = self;
-    return WEIR__CUDA(session, cuMemHostRegister_v2, pointer, size, WEIR__CUDA_HOST_REGISTER_PORTABLE);
+    unsigned flags = WEIR__CUDA_HOST_REGISTER_PORTABLE;
+    int code = session->api.cuMemHostRegister_v2(pointer, size, flags);
+    if (code != WEIR__CUDA_INVALID_VALUE) return weir__cuda_check(session, "cuMemHostRegister_v2", code);
+    /* It may be a mapping that cannot be written, such as a file of weights. */
+    return WEIR__CUDA(session, cuMemHostRegister_v2, pointer, size, flags | WEIR__CUDA_HOST_REGISTER_READ_ONLY);
 }
 
 weir_status_t weir__cuda_host_unregister(void *self, int device, void *pointer) {
@@ -157,12 +182,11 @@ weir_status_t weir__cuda_host_unregister(void *self, int device, void *pointer) 
     return weir__cuda_released(WEIR__CUDA(session, cuMemHostUnregister, pointer));
 }
 
-weir_status_t weir__cuda_stream_copy_batch(void *self, int device, const weir_backend_stream_t *stream,
-                                           const weir_copy_range_t *ranges, size_t count, weir_copy_t direction) {
-    const weir__cuda_session_t *session = self;
-    if ((uintptr_t)stream->native <= WEIR__CUDA_STREAM_LEGACY) return WEIR_ERROR_UNSUPPORTED; /* the call refuses it */
+/* The driver takes a batch as three arrays. */
+static weir_status_t enqueue_piece(const weir__cuda_session_t *session, void *stream, const weir_copy_range_t *ranges,
+                                   size_t count) {
     weir__cuda_address_t *dsts = malloc(count * (2 * sizeof *dsts + sizeof(size_t)));
-    if (dsts == NULL) return WEIR_ERROR_UNSUPPORTED;
+    if (dsts == NULL) return WEIR__NO_MEMORY("a batch");
     weir__cuda_address_t *srcs = dsts + count;
     size_t *sizes = (size_t *)(srcs + count);
     for (size_t i = 0; i < count; i++) {
@@ -172,8 +196,32 @@ weir_status_t weir__cuda_stream_copy_batch(void *self, int device, const weir_ba
     }
     weir__cuda_copy_attributes_t attributes = {WEIR__CUDA_SOURCE_IN_STREAM_ORDER, {0}};
     weir_status_t status = WEIR__CUDA(session, cuMemcpyBatchAsync, dsts, srcs, sizes, count, &attributes, &(size_t){0},
-                                      1, &(size_t){0}, stream->native);
+                                      1, &(size_t){0}, stream);
     free(dsts);
+    return status;
+}
+
+/* No entry writes what another reads, so a piece that was refused halfway can be copied again. */
+weir_status_t weir__cuda_stream_copy_batch(void *self, int device, const weir_backend_stream_t *stream,
+                                           const weir_copy_range_t *ranges, size_t count, weir_copy_t direction) {
+    weir__cuda_session_t *session = self;
+    weir__cuda_device_t *state = &session->devices[device];
+    if ((uintptr_t)stream->native <= WEIR__CUDA_STREAM_LEGACY || /* the call refuses that */
+        (direction != WEIR_COPY_ON_DEVICE && !state->batches_host))
+        return WEIR_ERROR_UNSUPPORTED;
+    weir_status_t status = WEIR_OK;
+    const weir_copy_range_t *end = ranges + count;
+    while (ranges < end && status == WEIR_OK) {
+        size_t piece = end - ranges < BATCH_PIECE ? (size_t)(end - ranges) : BATCH_PIECE;
+        if ((status = enqueue_piece(session, stream->native, ranges, piece)) == WEIR_OK) ranges += piece;
+    }
+    if (status == WEIR_OK || weir__is_fault(status)) return status;
+    if (!atomic_exchange(&state->has_refused_batch, true))
+        session->host->log(session->host, WEIR_LOG_WARNING, "device %d: a batch goes as single copies: %s", device,
+                           weir__error()->text);
+    for (status = WEIR_OK; ranges < end && status == WEIR_OK; ranges++)
+        status = WEIR__CUDA(session, cuMemcpyAsync, (uintptr_t)ranges->dst, (uintptr_t)ranges->src, ranges->size,
+                            stream->native);
     return status;
 }
 

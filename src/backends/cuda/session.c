@@ -76,7 +76,9 @@ static weir_status_t count_devices(const weir__cuda_session_t *session, int *out
 
 weir_status_t weir__cuda_open(const weir_backend_host_t *host, weir_backend_t *table, weir_backend_instance_t *out) {
     weir__cuda_session_t loaded = {.host = host};
-    weir_status_t status = load(host, &loaded.api);
+    uint64_t batches = 1;
+    weir_status_t status = host->option_number(host->options, "cuda.batch", 1, &batches);
+    if (status == WEIR_OK) status = load(host, &loaded.api);
     if (status == WEIR_OK) status = count_devices(&loaded, &loaded.device_count);
     if (status != WEIR_OK) return status;
     weir__cuda_session_t *session = calloc(1, sizeof *session + (size_t)loaded.device_count * sizeof *session->devices);
@@ -87,7 +89,7 @@ weir_status_t weir__cuda_open(const weir_backend_host_t *host, weir_backend_t *t
     if (loaded.api.cuThreadExchangeStreamCaptureMode == NULL) table->capture_mode_exchange = NULL;
     if (loaded.api.cuGraphInstantiateWithFlags == NULL) table->capture_begin = NULL; /* the newest of them all */
     if (loaded.api.cuMemHostRegister_v2 == NULL || loaded.api.cuMemHostUnregister == NULL) table->host_register = NULL;
-    if (loaded.api.cuMemcpyBatchAsync == NULL) table->stream_copy_batch = NULL;
+    if (loaded.api.cuMemcpyBatchAsync == NULL || batches == 0) table->stream_copy_batch = NULL;
     if (loaded.api.cuMemcpyPeerAsync == NULL) table->peer_copy = NULL;
     int version = 0;
     (void)session->api.cuDriverGetVersion(&version);
@@ -121,6 +123,9 @@ weir_status_t weir__cuda_device_describe(void *self, int device, weir_backend_de
     if (status != WEIR_OK) return status;
     state->has_pools = session->api.cuMemAllocFromPoolAsync != NULL &&
                        has_attribute(session, state->handle, WEIR__CUDA_HAS_MEMORY_POOLS);
+    state->batches_host = has_attribute(session, state->handle, WEIR__CUDA_USES_HOST_POINTERS);
+    out->quirks = WEIR_BACKEND_QUIRK_CALLS_BLOCK | WEIR_BACKEND_QUIRK_PINNED_MEMORY_WAITS |
+                  (state->has_pools ? 0 : WEIR_BACKEND_QUIRK_DEVICE_MEMORY_WAITS);
     out->capabilities = WEIR_CAP_TIMING | WEIR_CAP_ASYNC_COPY | WEIR_CAP_ASYNC_HOST_FN | WEIR_CAP_CROSS_DEVICE_WAIT |
                         WEIR_CAP_CAPTURE |
                         (has_attribute(session, state->handle, WEIR__CUDA_HAS_PRIORITIES) ? WEIR_CAP_PRIORITY : 0);

@@ -8,7 +8,10 @@
 
 typedef struct {
     int handle;
-    bool has_pools;                         /* these two are fixed at open */
+    bool has_pools;                         /* these three are fixed at open */
+    bool batches_host;                      /* a batch may name registered memory by the host's address */
+    _Atomic bool has_refused_batch;         /* releases nothing */
+    _Atomic(void *) copy_stream;            /* for blocking copies; set once */
     _Atomic(void *) context;                /* the primary one, or NULL until the device is in use */
     _Atomic(struct weir__cuda_pool *) pool; /* set once, at the first allocation; releases the struct */
 } weir__cuda_device_t;

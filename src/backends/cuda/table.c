@@ -45,6 +45,10 @@ static weir_status_t check_import(void *self, int device, void *native) {
     if ((uintptr_t)native == WEIR__CUDA_STREAM_PER_THREAD) {
         return WEIR__INVALID("CU_STREAM_PER_THREAD is another stream on each thread; import one that was created");
     }
+    int capture = WEIR__CUDA_NOT_CAPTURING;
+    if (session->api.cuStreamGetCaptureInfo != NULL)
+        (void)session->api.cuStreamGetCaptureInfo(native, &capture, &(uint64_t){0});
+    if (capture != WEIR__CUDA_NOT_CAPTURING) return WEIR_OK; /* the next question might spoil the capture */
     void *context = NULL;
     weir_status_t status = WEIR__CUDA(session, cuStreamGetCtx, native, &context);
     if (status != WEIR_OK || context == atomic_load(&session->devices[device].context)) return status;
@@ -126,7 +130,7 @@ static weir_status_t event_elapsed(void *self, int device, void *start, void *en
 
 const weir_backend_t *weir__cuda_entry(const weir_backend_host_t *host) {
     (void)host;
-    static const char *const keys[] = {"library", NULL};
+    static const char *const keys[] = {"library", "batch", NULL};
     static const weir_backend_t table = {
         .struct_size = sizeof table,
         .name = "cuda",

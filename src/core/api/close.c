@@ -167,17 +167,25 @@ static weir_status_t free_resources(weir__device_t *device) {
     return status == WEIR_OK ? weir__memory_free_all(device) : status;
 }
 
-/* Can be repeated. TIMEOUT if something still runs. */
+static weir_status_t fail_in_use(void) {
+    return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "another thread is still in a call");
+}
+
+/* These two can be repeated. TIMEOUT if something still runs. */
+static weir_status_t retire_all(weir__driver_t *driver, uint64_t deadline) {
+    if (!weir__rundown_close(&driver->calls, deadline)) return fail_in_use();
+    (void)for_each_timeline(driver, deadline, retire_import);
+    return for_each_timeline(driver, deadline, retire);
+}
+
 static weir_status_t give_everything_back(weir__driver_t *driver, uint64_t deadline) {
-    bool alone = weir__rundown_close(&driver->calls, deadline);
-    if (alone) (void)for_each_timeline(driver, deadline, retire_import);
-    weir_status_t status = alone ? for_each_timeline(driver, deadline, retire) : WEIR_NOT_READY;
+    weir_status_t status = retire_all(driver, deadline);
     uint64_t start = uv_hrtime();
     WEIR__EACH_DEVICE (device, driver) {
         while (status == WEIR_OK && (status = free_resources(device)) == WEIR_NOT_READY && weir__pause(start, deadline))
             status = WEIR_OK;
     }
-    return status != WEIR_NOT_READY ? status : WEIR__FAIL(WEIR_ERROR_TIMEOUT, "another thread is still in a call");
+    return status != WEIR_NOT_READY ? status : fail_in_use();
 }
 
 static void abandon(weir__runtime_t *runtime) {
@@ -202,24 +210,71 @@ static bool tear_down(weir__runtime_t *runtime, uint64_t deadline) {
     return true;
 }
 
+enum { REAPING, REAPED, LEFT_ALONE };
+
+/* It has the last reference only if the close has left, since the end of the runtime may run the user's callbacks. */
 static void reap(void *arg) {
+    weir__runtime_t *runtime = arg;
     weir__exit_guard_thread();
-    while (!tear_down(arg, weir__deadline(WEIR_MS(1000)))) {
+    (void)weir__timed_begin(WEIR_FOREVER);
+    while (!tear_down(runtime, weir__deadline(WEIR_MS(1000)))) {
     }
-    weir__runtime_release(arg);
-}
-
-static void leave_to_reaper(weir__runtime_t *runtime) {
-    weir__log(&runtime->driver.log, WEIR_LOG_WARNING, "close frees the rest when this has ended: %s",
-              weir__error()->text);
-    weir__runtime_retain(runtime);
-    if (weir__thread_start_detached("weir-reaper", &runtime->driver.workers.affinity, reap, runtime) != WEIR_OK) {
-        abandon(runtime);
+    if (atomic_exchange(&runtime->reaping, REAPED) == LEFT_ALONE) {
         weir__runtime_release(runtime);
+    } else {
+        weir__futex_wake(&runtime->reaping);
     }
 }
 
-static weir_status_t close_runtime(weir__runtime_t *runtime, uint64_t timeout) {
+static bool start_reaper(weir__runtime_t *runtime) {
+    return weir__thread_start(&runtime->reaper, "weir-reaper", &runtime->driver.workers.affinity, reap, runtime) ==
+           WEIR_OK;
+}
+
+/* With the error set to what the reaper may still be waiting for. */
+static void await_reaper(weir__runtime_t *runtime, uint64_t deadline) {
+    while (atomic_load(&runtime->reaping) == REAPING && weir__futex_wait(&runtime->reaping, REAPING, deadline)) {
+    }
+    if (deadline == 0 || atomic_load(&runtime->reaping) == REAPING)
+        weir__log(&runtime->driver.log, WEIR_LOG_WARNING, "close frees the rest when this has ended: %s",
+                  weir__error()->text);
+    weir__runtime_retain(runtime);
+    if (atomic_exchange(&runtime->reaping, LEFT_ALONE) == REAPED) {
+        (void)uv_thread_join(&runtime->reaper);
+        weir__runtime_release(runtime);
+    } else {
+        (void)pthread_detach(runtime->reaper);
+    }
+}
+
+static bool frees_block(const weir__driver_t *driver) {
+    WEIR__EACH_DEVICE (device, driver) {
+        if (device->traits.frees_block && atomic_load(&device->active)) return true;
+    }
+    return false;
+}
+
+/* Gives TIMEOUT if work of Weir's still runs at the deadline. What has to wait for any work is left to a thread. */
+static weir_status_t end_runtime(weir__runtime_t *runtime, uint64_t deadline) {
+    weir__driver_t *driver = &runtime->driver;
+    bool has_limit = deadline < WEIR_FOREVER - WEIR__CALL_TIME;
+    weir_status_t status = has_limit && frees_block(driver) ? retire_all(driver, deadline) : WEIR_ERROR_UNSUPPORTED;
+    if (status == WEIR_OK && start_reaper(runtime)) {
+        weir__error_set(0, "the device's other work, which the driver's frees wait for");
+        await_reaper(runtime, weir__max(deadline, uv_hrtime()) + WEIR__CALL_TIME);
+        return WEIR_OK;
+    }
+    if (status != WEIR_ERROR_TIMEOUT && tear_down(runtime, deadline)) return WEIR_OK;
+    weir__error_t error = *weir__error();
+    status = for_each_timeline(driver, deadline, check_ended);
+    bool started = start_reaper(runtime);
+    *weir__error() = error;
+    if (started) await_reaper(runtime, 0);
+    if (!started) abandon(runtime);
+    return status;
+}
+
+static weir_status_t close_runtime(weir__runtime_t *runtime, uint64_t deadline) {
     weir__driver_t *driver = &runtime->driver;
     if (!atomic_compare_exchange_strong(&driver->phase, &(weir__phase_t){WEIR__OPEN}, WEIR__DRAINING)) {
         return WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "another thread is closing the runtime");
@@ -228,20 +283,18 @@ static weir_status_t close_runtime(weir__runtime_t *runtime, uint64_t timeout) {
     WEIR__EACH_DEVICE (device, driver) {
         WEIR__EACH_STREAM (stream, device) weir__import_leave(stream);
     }
-    uint64_t deadline = weir__drain_deadline(driver, timeout);
+    uint64_t outer = weir__timed_begin(deadline);
     (void)for_each_timeline(driver, deadline, discard_late_capture);
     weir__saved_error_t result = weir__error_save(for_each_timeline(driver, deadline, drain_or_halt));
     (void)for_each_timeline(driver, deadline, abort_work); /* the teardown tries again */
     (void)for_each_timeline(driver, deadline, run_dropped_callbacks);
-    weir__runtime_end_handles(runtime);
+    weir__timed_end(outer);
+    weir__runtime_end_handles(runtime); /* which runs notifications */
 
-    if (!tear_down(runtime, weir__max(deadline, weir__deadline(WEIR__STOP_TIME)))) {
-        weir__error_t error = *weir__error();
-        bool unfinished = for_each_timeline(driver, deadline, check_ended) != WEIR_OK;
-        *weir__error() = error;
-        if (result.status == WEIR_OK && unfinished) result = weir__error_save(WEIR_ERROR_TIMEOUT);
-        leave_to_reaper(runtime);
-    }
+    outer = weir__timed_begin(deadline);
+    weir_status_t status = end_runtime(runtime, weir__max(deadline, weir__deadline(WEIR__STOP_TIME)));
+    weir__timed_end(outer);
+    if (result.status == WEIR_OK) result = weir__error_save(status);
     weir__log_end_callback(&runtime->driver.log);
     weir__runtime_release(runtime); /* the one from open; the caller's handle keeps another */
     return weir__error_restore(&result);
@@ -250,8 +303,11 @@ static weir_status_t close_runtime(weir__runtime_t *runtime, uint64_t timeout) {
 weir_status_t weir_runtime_close(weir_runtime_t runtime, uint64_t timeout) {
     WEIR__RETAIN_RUNTIME(retained, runtime);
     weir_status_t status = weir__check_outside_submit();
+    uint64_t deadline = weir__drain_deadline(&retained->runtime->driver, timeout);
+    uint64_t outer = weir__timed_begin(deadline);
     if (status == WEIR_OK) status = end_captures(&retained->runtime->driver);
-    if (status == WEIR_OK) status = close_runtime(retained->runtime, timeout);
+    weir__timed_end(outer);
+    if (status == WEIR_OK) status = close_runtime(retained->runtime, deadline);
     weir__handle_release(retained);
     return WEIR__FINISH(status);
 }

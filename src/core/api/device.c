@@ -132,7 +132,10 @@ weir_status_t weir_device_synchronize(weir_device_t device, uint64_t timeout) {
     weir_status_t status = weir__driver_enter(driver);
     if (status != WEIR_OK) return WEIR__FINISH_DEVICE(retained, status);
     weir__host_sync_t sync = weir__host_sync_begin(retained->device, NULL);
-    status = weir__host_sync_end(sync, "device synchronize", synchronize(retained->device, weir__deadline(timeout)));
+    uint64_t deadline = weir__deadline(timeout);
+    uint64_t outer = weir__timed_begin(deadline);
+    status = weir__host_sync_end(sync, "device synchronize", synchronize(retained->device, deadline));
+    weir__timed_end(outer);
     if (status == WEIR_OK) weir__host_sync_idle_slots(retained->device);
     (void)weir__driver_leave(driver, status);
     weir__handle_release(retained);

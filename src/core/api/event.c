@@ -90,6 +90,31 @@ weir_status_t weir__event_recording(weir_event_t event, const weir__runtime_t *r
     return status;
 }
 
+typedef struct {
+    const weir__device_t *device;
+    bool recovered_only;
+} choice_t;
+
+static void forget_failure(void *object, void *arg) {
+    event_t *event = object;
+    const choice_t *choice = arg;
+    weir__mutex_lock(&event->lock);
+    weir__recording_t recording = event->recording;
+    bool forgets = event->device == choice->device && recording.capture == 0 &&
+                   weir__is_fault(weir__outcome(recording.point)) &&
+                   (!choice->recovered_only || weir__is_retired(recording.point.timeline));
+    if (forgets) {
+        event->recording = (weir__recording_t){0};
+        atomic_store_explicit(&event->unfinished, NULL, memory_order_release);
+    }
+    weir__mutex_unlock(&event->lock);
+    if (forgets) weir__recording_release(recording);
+}
+
+void weir__events_forget_failures(weir__device_t *device, bool recovered_only) {
+    weir__table_visit(&events, weir__runtime_of(device), forget_failure, &(choice_t){device, recovered_only});
+}
+
 static weir_status_t record(weir_event_t event, weir__stream_t *stream) {
     event_t *retained = weir__handle_retain(&events, event.id);
     if (retained == NULL) return weir__handle_refuse(&events, event.id);
@@ -143,7 +168,10 @@ weir_status_t weir_event_synchronize(weir_event_t event, uint64_t timeout) {
     weir__recording_t recording = recording_of(retained);
     weir__host_sync_t sync = weir__host_sync_with(recording.point, recording.clock);
     weir_status_t status = weir__recording_check(&recording);
-    if (status == WEIR_OK) status = weir__wait(recording.point, WEIR__UNTIL_OUTCOME, weir__deadline(timeout));
+    uint64_t deadline = weir__deadline(timeout);
+    uint64_t outer = weir__timed_begin(deadline);
+    if (status == WEIR_OK) status = weir__wait(recording.point, WEIR__UNTIL_OUTCOME, deadline);
+    weir__timed_end(outer);
     status = weir__host_sync_end(sync, "event synchronize", annotate(recording.point, status));
     weir__recording_release(recording);
     weir__handle_release(retained);

@@ -65,22 +65,30 @@ weir_status_t weir_memory_free(weir_device_t device, void *pointer) {
     return WEIR__FINISH_DEVICE(retained, status);
 }
 
-/* A released lease's work is on the slot that last had its handle, or on one that was leased again undrained. */
+static weir__stream_t *find_last_holder(weir__driver_t *driver, uint64_t id) {
+    WEIR__EACH_DEVICE (device, driver) {
+        WEIR__EACH_STREAM (stream, device) {
+            if (atomic_load(&stream->handle) == id) return stream;
+        }
+    }
+    return NULL;
+}
+
+/* A released lease's work is on the slot that last had its handle, or else on one that was leased again undrained. */
 static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t id, bool *incomplete) {
+    weir__stream_t *last = find_last_holder(driver, id);
+    if (last != NULL) return weir__deferred_add(deferred, last, true);
     weir_status_t status = WEIR_OK;
-    bool found = false;
+    *incomplete = true;
     WEIR__EACH_DEVICE (device, driver) {
         WEIR__EACH_STREAM (stream, device) {
             if (weir__is_imported(stream) != weir__was_import(id)) continue;
             weir__stream_lock(stream);
-            bool had_it = atomic_load(&stream->handle) == id;
-            bool may_have_it = had_it || weir__stream_settings_locked(stream)->inherited == stream->generation + 1;
-            found = found || had_it;
+            bool may_have_it = weir__stream_settings_locked(stream)->inherited == stream->generation + 1;
             weir__stream_unlock(stream);
             if (may_have_it && status == WEIR_OK) status = weir__deferred_add(deferred, stream, true);
         }
     }
-    *incomplete = *incomplete || !found;
     return status;
 }
 
@@ -133,7 +141,9 @@ weir_status_t weir_memory_collect(weir_device_t device) {
     WEIR__RETAIN_DEVICE(retained, device);
     weir__driver_t *driver = retained->device->driver;
     weir_status_t status = weir__driver_enter(driver);
+    uint64_t outer = weir__timed_begin(0); /* it follows timed waits, which it must not undo */
     if (status == WEIR_OK) status = weir__driver_leave(driver, weir__deferred_collect(retained->device, true));
+    weir__timed_end(outer);
     return WEIR__FINISH_DEVICE(retained, status);
 }
 

@@ -10,6 +10,8 @@ typedef struct weir__runtime {
     weir__driver_t driver; /* first */
     uint64_t handle;
     _Atomic size_t references;
+    uv_thread_t reaper;
+    _Atomic uint32_t reaping; /* close.c's; a futex, by which the reaper releases its work */
     struct weir__runtime *next_abandoned;
 } weir__runtime_t;
 

@@ -92,23 +92,29 @@ weir_status_t weir_stream_query(weir_stream_t stream) {
     return WEIR__FINISH_STREAM(lease, status == WEIR_OK ? query(lease->stream) : status);
 }
 
-weir_status_t weir_stream_synchronize(weir_stream_t stream, uint64_t timeout) {
-    WEIR__RETAIN_STREAM(lease, stream);
-    weir_status_t status = weir__check_outside_callback();
-    if (status == WEIR_OK) status = weir__check_not_capturing(lease->stream, "it cannot be synchronized");
-    if (status != WEIR_OK) return WEIR__FINISH_STREAM(lease, status);
-
-    /* Wait without the handle, which would keep a released stream out of the pool. */
+/* Lets go of the lease before the wait, since it would keep a released stream out of the pool. */
+static weir_status_t synchronize(weir__lease_t *lease, uint64_t deadline) {
     weir__device_handle_t *device = weir__device_retain(lease->stream->device->handle);
-    uint64_t deadline = weir__deadline(timeout);
     weir__host_sync_t sync = weir__host_sync_begin(lease->stream->device, lease->stream);
     weir__sync_point_t end = weir__stream_target(lease->stream, deadline);
     if (device != NULL) weir__handle_release(lease);
-    status = weir__wait(end, WEIR__UNTIL_DRAINED, deadline);
+    weir_status_t status = weir__wait(end, WEIR__UNTIL_DRAINED, deadline);
     status = weir__annotate_stream(end.timeline->stream,
                                    status == WEIR_OK ? weir__timeline_take_warning(end.timeline) : status);
     status = weir__host_sync_end(sync, "stream synchronize", status);
     weir__timeline_release(end.timeline);
     weir__handle_release(device != NULL ? (void *)device : lease);
-    return WEIR__FINISH(status);
+    return status;
+}
+
+weir_status_t weir_stream_synchronize(weir_stream_t stream, uint64_t timeout) {
+    WEIR__RETAIN_STREAM(lease, stream);
+    uint64_t deadline = weir__deadline(timeout);
+    uint64_t outer = weir__timed_begin(deadline);
+    weir_status_t status = weir__check_outside_callback();
+    if (status == WEIR_OK) status = weir__check_not_capturing(lease->stream, "it cannot be synchronized");
+    bool refused = status != WEIR_OK;
+    if (!refused) status = synchronize(lease, deadline);
+    weir__timed_end(outer);
+    return refused ? WEIR__FINISH_STREAM(lease, status) : WEIR__FINISH(status);
 }

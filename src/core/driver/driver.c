@@ -60,19 +60,19 @@ WEIR__COLD weir__saved_error_t weir__device_fault(weir__device_t *device) {
     return fault;
 }
 
-void weir__device_advise(const weir__device_t *device) {
+void weir__device_advise(const weir__device_t *device, const char *for_stream) {
     weir_status_t health = atomic_load(&device->health);
-    if (health == WEIR_ERROR_DEVICE_LOST) {
-        weir__error_append("; the device is lost, restart the process");
-    } else {
-        weir__error_append("; call %s", health == WEIR_OK ? "weir_stream_recover" : "weir_device_recover");
-    }
+    bool needs_abort = health == WEIR_ERROR_DEVICE_FAULT && device->traits.repairs_need_abort;
+    weir__error_append("; %s", health == WEIR_OK                  ? for_stream
+                               : health == WEIR_ERROR_DEVICE_LOST ? "the device is lost, restart the process"
+                               : needs_abort ? "call weir_device_recover with WEIR_RECOVER_WHOLE_DEVICE"
+                                             : "call weir_device_recover");
 }
 
 weir_status_t weir__device_report(weir__device_t *device) {
     if (atomic_load(&device->health) == WEIR_OK) return WEIR_OK;
     weir__saved_error_t fault = weir__device_fault(device);
-    if (fault.status != WEIR_OK && weir__error_restore(&fault) != WEIR_OK) weir__device_advise(device);
+    if (fault.status != WEIR_OK && weir__error_restore(&fault) != WEIR_OK) weir__device_advise(device, "try again");
     return fault.status;
 }
 
@@ -104,6 +104,25 @@ weir_status_t weir__device_repair(weir__device_t *device, uint64_t flags) {
         atomic_fetch_add(&device->repairs, 1);
     weir__unlock(&device->lock);
     return weir__device_report(device);
+}
+
+weir_status_t weir__device_keep_lost(weir__device_t *device, weir_memory_range_t range) {
+    weir__lock(&device->lock);
+    weir_memory_range_t *grown = reallocarray(device->lost_memory, device->lost_count + 1, sizeof *grown);
+    if (grown != NULL) (device->lost_memory = grown)[device->lost_count++] = range;
+    weir__unlock(&device->lock);
+    return grown != NULL ? WEIR_OK : WEIR__NO_MEMORY("the list of lost memory");
+}
+
+size_t weir__device_take_lost(weir__device_t *device, weir_memory_range_t *out, size_t capacity) {
+    weir__lock(&device->lock);
+    size_t count = weir__min(capacity, device->lost_count);
+    if (count > 0) {
+        memcpy(out, device->lost_memory, count * sizeof *out);
+        memmove(device->lost_memory, device->lost_memory + count, (device->lost_count -= count) * sizeof *out);
+    }
+    weir__unlock(&device->lock);
+    return count;
 }
 
 void weir__propagation_begin(weir__driver_t *driver) {
@@ -200,6 +219,34 @@ weir_status_t weir__driver_submit(weir__device_t *device, const weir__native_str
     if (driver->backend.stream_flush != NULL)
         driver->backend.stream_flush(driver->self, device->index, &stream->backend);
     return weir__unbind(&binding, code == 0 ? WEIR_OK : translate(&binding, code));
+}
+
+static int call_init(void *binding, void *native) {
+    const weir__device_t *device = ((weir__binding_t *)binding)->device;
+    const weir_config_t *config = &device->driver->config;
+    return config->init_stream(native, (weir_device_t){device->handle}, config->init_stream_arg);
+}
+
+/* A stream whose destruction fails too is lost, since nobody else has heard of it. */
+static weir_status_t init_stream(weir__binding_t *binding, const weir_backend_stream_t *stream) {
+    const weir__driver_t *driver = binding->device->driver;
+    if (driver->config.init_stream == NULL || atomic_load(&driver->phase) == WEIR__CLOSED) return WEIR_OK;
+    int code = weir__call_restricted(call_init, binding, stream->native);
+    if (code == 0) return WEIR_OK;
+    (void)driver->backend.stream_destroy(driver->self, binding->device->index, stream);
+    if (code == WEIR__THREW && weir__has_thrown()) return WEIR__INVALID("init_stream threw an exception");
+    weir__error_set(code, "init_stream returned %d", code);
+    return WEIR_ERROR_BACKEND;
+}
+
+weir_status_t weir__driver_create_stream(weir__device_t *device, const weir__native_stream_t *reporter,
+                                         weir_priority_t priority, const weir_backend_options_t *options,
+                                         weir_backend_stream_t *out) {
+    const weir__driver_t *driver = device->driver;
+    weir__binding_t binding;
+    weir_status_t status = weir__bind_relaxed(&binding, device, reporter);
+    if (status == WEIR_OK) status = driver->backend.stream_create(driver->self, device->index, priority, options, out);
+    return weir__unbind(&binding, status == WEIR_OK ? init_stream(&binding, out) : status);
 }
 
 static bool is_one_call(const weir_backend_t *backend, const weir__driver_copies_t *copies) {

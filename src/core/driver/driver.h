@@ -34,9 +34,21 @@ typedef struct {
     bool queries_harm_captures;
     bool refusals_hide_faults;
     bool stream_calls_block;
+    bool calls_block;
+    bool frees_block;
     bool graphs_use_streams;
+    bool repairs_need_abort;
     unsigned most_waiters; /* in the runtime; beyond that, one thread polls for the rest */
 } weir__traits_t;
+
+/* Calls that the driver may hold up. Those of one kind are held up together. */
+typedef enum {
+    WEIR__QUICK_CALLS,
+    WEIR__STREAM_CALLS,
+    WEIR__ALLOCATIONS,
+    WEIR__UNPINNINGS,
+    WEIR__CALL_KINDS
+} weir__call_kind_t;
 
 typedef struct {
     /* Fixed at open. Each layer above keeps what it has for the device behind a pointer of its own. */
@@ -59,7 +71,9 @@ typedef struct {
     weir__condlock_t lock;        /* guards the rest */
     _Atomic weir_status_t health; /* also read without the lock */
     weir__saved_error_t fault;
-    unsigned overdue_calls; /* on workers, whose callers have stopped waiting for them */
+    unsigned overdue_calls[WEIR__CALL_KINDS]; /* on workers, whose callers have stopped waiting for them */
+    weir_memory_range_t *lost_memory;         /* that the user has not taken yet */
+    size_t lost_count;
 } weir__device_t;
 
 typedef enum {
@@ -175,6 +189,11 @@ weir_status_t weir__bind_relaxed(weir__binding_t *out, weir__device_t *device, c
 /* The id of the stream's capture, or 0. A fault counts as none, and is left for the next call to find. */
 weir_status_t weir__driver_capture_of(weir__device_t *device, const weir__native_stream_t *stream, uint64_t *out);
 
+/* Makes a native stream, and has the user's `init_stream` set it up. */
+weir_status_t weir__driver_create_stream(weir__device_t *device, const weir__native_stream_t *reporter,
+                                         weir_priority_t priority, const weir_backend_options_t *options,
+                                         weir_backend_stream_t *out);
+
 /* Runs a submit function, and maps its result. */
 weir_status_t weir__driver_submit(weir__device_t *device, const weir__native_stream_t *stream, weir_submit_fn fn,
                                   void *arg);
@@ -226,11 +245,17 @@ weir__saved_error_t weir__device_fault(weir__device_t *device);
 
 /* Sets the error to the fault and what to do about it, and returns it; or returns OK if there is none. */
 weir_status_t weir__device_report(weir__device_t *device);
-void weir__device_advise(const weir__device_t *device);
+
+/* Appends the step that mends a stream's fault: `for_stream`, unless the device has one too. */
+void weir__device_advise(const weir__device_t *device, const char *for_stream);
 
 /* Has the driver drop all work on the device, and mend it. */
 weir_status_t weir__device_abort(weir__device_t *device);
 weir_status_t weir__device_repair(weir__device_t *device, uint64_t flags);
+
+/* Keeps a range whose data a repair has lost; and moves the oldest of them to `out`, giving their number. */
+weir_status_t weir__device_keep_lost(weir__device_t *device, weir_memory_range_t range);
+size_t weir__device_take_lost(weir__device_t *device, weir_memory_range_t *out, size_t capacity);
 
 /* Adds the device in front of the error if `status` is one, and returns it. */
 weir_status_t weir__annotate_device(const weir__device_t *device, weir_status_t status);

@@ -1,5 +1,7 @@
 #include "core/driver/event.h"
 
+#include "core/driver/offload.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -52,7 +54,7 @@ void weir__native_event_release_locked(weir__native_event_t *event) {
 }
 
 WEIR__OUTLINED weir_status_t weir__native_event_destroy(weir__native_event_t *event) {
-    weir_status_t status = WEIR__CALL(event->home->device, NULL, event_destroy, event->handle);
+    weir_status_t status = weir__driver_release(event->home->device, WEIR__EVENT_OBJECT, event->handle);
     if (status == WEIR_OK) {
         atomic_fetch_sub(&event->home->device->native_events, 1);
         free(event);

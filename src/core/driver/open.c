@@ -7,6 +7,8 @@
 #include "base/options.h"
 #include "core/driver/selection.h"
 
+#define ENQUEUE_TIMEOUT WEIR_MS(600 * 1000)
+
 enum { MOST_DEVICES = 4096, MOST_WAITERS = 64, MOST_SPINNING_WAITERS = 8 };
 
 WEIR_BACKEND_PRINTF(3) static weir_status_t host_fail(weir_status_t status, int vendor_code, const char *format, ...) {
@@ -26,6 +28,20 @@ static void host_log(const weir_backend_host_t *host, weir_log_level_t level, co
     va_end(arguments);
 }
 
+static weir_status_t host_memory_lost(const weir_backend_host_t *host, int device, void *start, size_t size) {
+    weir__driver_t *driver = (weir__driver_t *)host;
+    weir__log(&driver->log, WEIR_LOG_WARNING, "device %d: repaired %zu bytes at %p; their data is lost", device, size,
+              start);
+    return weir__device_keep_lost(&driver->devices[device], (weir_memory_range_t){start, size});
+}
+
+static weir_status_t read_enqueue_timeout(weir__driver_t *driver) {
+    uint64_t timeout = ENQUEUE_TIMEOUT;
+    weir_status_t status = weir__option_seconds(driver->options, "enqueue_timeout", &timeout);
+    if (driver->config.enqueue_timeout == 0) driver->config.enqueue_timeout = timeout;
+    return status;
+}
+
 static weir_status_t provide_services(weir__driver_t *driver, const char *options) {
     weir_backend_options_t *from_environment = NULL;
     weir_status_t status = weir__options_parse(secure_getenv("WEIR_OPTIONS"), NULL, &from_environment);
@@ -40,6 +56,7 @@ static weir_status_t provide_services(weir__driver_t *driver, const char *option
         .option = weir__option,
         .option_number = weir__option_number,
         .load = weir__library_load,
+        .memory_lost = host_memory_lost,
     };
     return status;
 }
@@ -79,7 +96,10 @@ static weir__traits_t derive_traits(const weir__device_t *device) {
         .queries_miss_faults = HAS(QUERIES_MISS_FAULTS),
         .queries_harm_captures = device->driver->backend.stream_capture != NULL && !HAS(CAPTURES_SURVIVE_QUERIES),
         .refusals_hide_faults = HAS(REFUSALS_HIDE_FAULTS),
-        .stream_calls_block = HAS(STREAM_CALLS_BLOCK),
+        .stream_calls_block = HAS(STREAM_CALLS_BLOCK) || HAS(CALLS_BLOCK),
+        .calls_block = HAS(CALLS_BLOCK),
+        .frees_block = HAS(CALLS_BLOCK) || HAS(DEVICE_MEMORY_WAITS) || HAS(PINNED_MEMORY_WAITS),
+        .repairs_need_abort = HAS(REPAIRS_NEED_ABORT),
         .graphs_use_streams = HAS(GRAPHS_USE_STREAMS),
         .most_waiters = has_queries ? most_waiters : UINT_MAX,
     };
@@ -110,6 +130,7 @@ weir_status_t weir__driver_open(weir__driver_t *driver, const weir_config_t *con
     weir_status_t status = weir__workers_init(&driver->workers, config->wait_policy != WEIR_WAIT_BLOCK);
     if (status == WEIR_OK) status = weir__condlock_init(&driver->faults);
     if (status == WEIR_OK) status = provide_services(driver, config->options);
+    if (status == WEIR_OK) status = read_enqueue_timeout(driver);
     if (status == WEIR_OK) status = weir__select_backend(driver, config->backend, &instance);
     if (status != WEIR_OK) return status;
     weir__text_append(driver->version, sizeof driver->version, "%.*s", (int)sizeof instance.version, instance.version);
@@ -124,7 +145,10 @@ void weir__driver_close(weir__driver_t *driver) {
 }
 
 void weir__driver_destroy(weir__driver_t *driver) {
-    WEIR__EACH_DEVICE (device, driver) weir__condlock_destroy(&device->lock);
+    WEIR__EACH_DEVICE (device, driver) {
+        weir__condlock_destroy(&device->lock);
+        free(device->lost_memory);
+    }
     free(driver->devices);
     free(driver->options);
     weir__workers_destroy(&driver->workers);

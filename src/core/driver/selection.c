@@ -135,7 +135,7 @@ static weir_status_t check_key(const known_t *known, const char *key, bool lenie
         if (!known->for_recovery) append_keys(table->name, table->keys);
         append_keys(table->name, table->stream_keys);
     }
-    if (!known->for_recovery) weir__error_append(" check rank trace");
+    if (!known->for_recovery) weir__error_append(" check enqueue_timeout rank trace");
     return WEIR_ERROR_INVALID_ARGUMENT;
 }
 

@@ -146,11 +146,11 @@ void weir__allocation_emit(const weir__allocation_t *allocation, weir__trace_rec
 weir_status_t weir__allocation_create(weir__device_t *device, weir_memory_t kind, size_t size, void **out) {
     weir__allocation_t *allocation = malloc(sizeof *allocation);
     if (allocation == NULL) return WEIR__NO_MEMORY("the record of an allocation");
-    void *pointer = NULL;
-    weir_status_t status = WEIR__CALL(device, NULL, memory_alloc, kind, size, &pointer);
-    *allocation = (weir__allocation_t){{pointer, size}, device, kind, WEIR__ALLOCATED, false};
+    *allocation = (weir__allocation_t){{NULL, size}, device, kind, WEIR__ALLOCATED, false};
+    weir_status_t status = weir__block_obtain(allocation);
+    void *pointer = allocation->range.start;
     if (status == WEIR_OK && !weir__allocation_set_member(allocation, true)) {
-        (void)WEIR__CALL(device, NULL, memory_free, kind, pointer);
+        (void)weir__driver_release(device, (weir__object_t)kind, pointer);
         status = WEIR__NO_MEMORY("the record of an allocation");
     }
     if (status == WEIR_OK) *out = pointer;
@@ -185,19 +185,13 @@ void weir__allocation_unclaim(weir__allocation_t *allocation) {
     uv_rwlock_wrunlock(&allocation->device->memory->sets_lock);
 }
 
-static weir_status_t give_back(const weir__allocation_t *block) {
-    if (block->origin == WEIR__ALLOCATED)
-        return WEIR__CALL(block->device, NULL, memory_free, block->kind, block->range.start);
-    return block->origin == WEIR__REGISTERED ? WEIR__CALL(block->device, NULL, host_unregister, block->range.start)
-                                             : WEIR_OK;
-}
-
 /* It leaves the set first, since the driver may hand the address to another thread at once. */
 weir_status_t weir__allocation_free(weir__allocation_t **allocation, bool pending_if_kept) {
     weir__allocation_t *block = *allocation;
     (void)weir__allocation_set_member(block, false);
     weir__allocation_emit(block, (weir__trace_record_t){.kind = WEIR__TRACE_FREED});
-    weir_status_t status = give_back(block);
+    weir_status_t status =
+        block->origin == WEIR__ALLOCATED ? weir__block_free(block->device, block->kind, block->range.start) : WEIR_OK;
     block->free_pending = pending_if_kept;
     if (status == WEIR_OK || !weir__allocation_set_member(block, true)) {
         free(block);

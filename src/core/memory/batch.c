@@ -15,6 +15,7 @@ typedef struct {
     bool any_queued;
     weir_access_t *accesses; /* the registered memory, if it has any; then the entries of a pageable download */
     size_t access_count;
+    size_t use_count; /* of the former */
 } job_t;
 
 static bool is_upload(const weir__batch_t *batch) {
@@ -75,8 +76,7 @@ static weir_status_t queue_chunk(job_t *job, weir__staging_t *staging, weir_copy
         place += weir__batch_padded(part.size);
     }
     bool last = at.bytes == batch->bytes;
-    weir__step_t on_host = {NULL, staging, job->accesses, last ? job->access_count : batch->registered,
-                            &job->any_queued};
+    weir__step_t on_host = {NULL, staging, job->accesses, last ? job->access_count : job->use_count, &job->any_queued};
     weir__step_t on_device = {last ? batch->name : NULL, staging, NULL, 0, &job->any_queued};
     weir_status_t status = upload ? weir__queue_host_part(job->stream, &on_host) : WEIR_OK;
     if (status == WEIR_OK) status = weir__queue_copies(job->stream, &on_device, parts, count, batch->direction, 0);
@@ -90,6 +90,10 @@ WEIR__OUTLINED static weir_status_t queue_staged(job_t *job) {
     weir_status_t status = weir__check_not_capturing(job->stream, weir__not_replayable);
     if (status != WEIR_OK) return status;
     if (!is_upload(batch) && !weir__can(job->stream->device, WEIR_CAP_ASYNC_HOST_FN)) return WEIR_ERROR_UNSUPPORTED;
+    /* One that is bound to block does so now, while it can still give up and leave nothing behind. */
+    if (batch->bytes > CHUNK && !weir__staging_has_room(job->stream, batch->bytes + CHUNK) &&
+        (status = weir__stream_drain(job->stream)) != WEIR_OK)
+        return status;
     weir_copy_range_t few[FEW];
     weir_copy_range_t *parts = batch->count <= FEW ? few : calloc(batch->count, sizeof *parts);
     while (status == WEIR_OK && job->done.bytes < batch->bytes) {
@@ -110,23 +114,33 @@ static weir_status_t queue(job_t *job) {
     return status == WEIR_ERROR_UNSUPPORTED && batch->pageable && !job->any_queued ? queue_staged(job) : status;
 }
 
+static weir_access_t host_side(const weir__batch_t *batch, const weir_copy_range_t *range, uint64_t flags) {
+    return (weir_access_t){is_upload(batch) ? range->src : range->dst, range->size, flags};
+}
+
+/* Pages of one registration need only one access between them. */
 static weir_status_t queue_with_accesses(job_t *job) {
     const weir__batch_t *batch = job->batch;
+    weir__range_t hull = batch->registered ? weir__batch_hull(batch, !is_upload(batch)) : (weir__range_t){0};
+    bool whole = batch->registered &&
+                 (batch->count == 1 ||
+                  weir__first_part(job->stream->device, hull, true, &(weir__allocation_t){0}).size == hull.size);
+    size_t uses = batch->registered && !whole ? batch->count : 0;
     size_t writes = batch->pageable && !is_upload(batch) ? batch->count : 0;
-    weir_access_t few[FEW + 1];
-    weir_access_t *accesses = writes <= FEW ? few : calloc(writes + 1, sizeof *accesses);
+    weir_access_t few[2 * FEW + 1];
+    weir_access_t *accesses = weir__max(uses, writes) <= FEW ? few : calloc(uses + writes + 1, sizeof *accesses);
     if (accesses == NULL) return WEIR_ERROR_UNSUPPORTED;
     job->accesses = accesses;
-    if (batch->registered) {
-        weir__range_t hull = weir__batch_hull(batch, !is_upload(batch));
-        accesses[job->access_count++] = (weir_access_t){hull.start, hull.size, WEIR_ACCESS_READ};
-    }
+    if (whole) accesses[job->access_count++] = (weir_access_t){hull.start, hull.size, WEIR_ACCESS_READ};
+    for (size_t i = 0; i < uses; i++)
+        accesses[job->access_count++] = host_side(batch, &batch->ranges[i], WEIR_ACCESS_READ);
+    job->use_count = job->access_count;
     for (size_t i = 0; i < writes; i++)
-        accesses[job->access_count++] = (weir_access_t){batch->ranges[i].dst, batch->ranges[i].size, WEIR_ACCESS_WRITE};
+        accesses[job->access_count++] = host_side(batch, &batch->ranges[i], WEIR_ACCESS_WRITE);
     weir_status_t status = queue(job);
     job->accesses = NULL;
     if (accesses != few) free(accesses);
-    return weir__after_enqueue(status, job->any_queued);
+    return weir__after_enqueue(job->stream, status, job->any_queued);
 }
 
 /* ---- In order, on this thread ---- */

@@ -82,7 +82,7 @@ static weir_status_t queue_through(weir__stream_t *stream, const job_t *job, wei
     if (status == WEIR_OK && job->upload) status = weir__queue_host_part(stream, &on_host);
     if (status == WEIR_OK) status = weir__queue_copies(stream, &on_device, &range, 1, job->transfer->direction, 0);
     if (status == WEIR_OK && !job->upload) status = weir__queue_host_part(stream, &on_host);
-    return weir__after_enqueue(status, any_queued);
+    return weir__after_enqueue(stream, status, any_queued);
 }
 
 /* UNSUPPORTED if it cannot be queued. */

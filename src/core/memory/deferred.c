@@ -205,7 +205,7 @@ weir_status_t weir__deferred_collect(weir__device_t *device, bool thorough) {
     }
     weir_status_t status = free_due(device);
     if (status == WEIR_OK) status = weir__graphs_collect(device);
-    return status == WEIR_OK ? weir__staging_trim(device, WEIR__STAGING_KEPT) : status;
+    return status == WEIR_OK ? weir__staging_trim(device, weir__staging_kept(device)) : status;
 }
 
 void weir__deferred_forget(weir__device_t *device) {
@@ -217,14 +217,15 @@ void weir__deferred_forget(weir__device_t *device) {
     }
 }
 
-/* Whether some deferred free has been carried out since the count was `freed`. Waits for those under way. */
-static bool make_memory(weir__device_t *device, uint64_t freed) {
+/* Whether some free has been carried out since the count was `freed`. Waits for those under way. */
+static bool make_memory(weir__device_t *device, weir_memory_t kind, uint64_t freed, uint64_t deadline) {
     struct weir__memory *memory = device->memory;
     weir__error_t error = *weir__error();
     (void)weir__deferred_collect(device, true);
     weir__lock(&memory->lock);
-    while (memory->freeing > 0 && atomic_load(&memory->freed) == freed)
-        weir__condlock_wait(&memory->lock, WEIR_FOREVER);
+    while ((memory->freers[kind].busy || (memory->freeing > 0 && atomic_load(&memory->freed) == freed)) &&
+           weir__condlock_wait_until(&memory->lock, deadline)) {
+    }
     weir__unlock(&memory->lock);
     *weir__error() = error;
     return atomic_load(&memory->freed) != freed;
@@ -232,13 +233,14 @@ static bool make_memory(weir__device_t *device, uint64_t freed) {
 
 weir_status_t weir__memory_alloc(weir__device_t *device, weir_memory_t kind, size_t size, void **out) {
     (void)weir__deferred_collect(device, false);
-    for (int attempt = 1;; attempt++) {
+    for (uint64_t attempt = 1, deadline = 0;; attempt++) {
         uint64_t freed = atomic_load(&device->memory->freed);
         weir_status_t status = weir__allocation_create(device, kind, size, out);
         if (status != WEIR_ERROR_OUT_OF_MEMORY || attempt == MOST_ATTEMPTS) return status;
         bool trimmed = attempt == 1 && kind == WEIR_MEMORY_PINNED_HOST;
         if (trimmed) (void)weir__staging_trim(device, 0);
-        if (!make_memory(device, freed) && !trimmed) return status;
+        if (attempt == 1) deadline = weir__limit(device->driver);
+        if (!make_memory(device, kind, freed, deadline) && !trimmed) return status;
     }
 }
 

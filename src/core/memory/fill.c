@@ -47,7 +47,7 @@ static weir_status_t fill_by_copies(weir__stream_t *stream, const fill_t *fill) 
         status = weir__queue_copies(stream, &step, &range, 1, WEIR_COPY_TO_DEVICE, 0);
     }
     weir__staging_release(&pattern->resource);
-    return weir__after_enqueue(status, any_queued);
+    return weir__after_enqueue(stream, status, any_queued);
 }
 
 static weir_status_t fill_by_best_route(weir__stream_t *stream, const void *arg) {

@@ -4,6 +4,10 @@
 weir_status_t weir__memory_create(weir__device_t *device) {
     if ((device->memory = calloc(1, sizeof *device->memory)) == NULL) return WEIR__NO_MEMORY("the devices");
     weir__list_init(&device->memory->due);
+    for (int kind = 0; kind < WEIR__MEMORY_KINDS; kind++) {
+        device->memory->freers[kind].device = device;
+        weir__list_init(&device->memory->freers[kind].blocks);
+    }
     if (uv_rwlock_init(&device->memory->sets_lock) != 0) return WEIR__NO_MEMORY("a lock");
     return weir__condlock_init(&device->memory->lock);
 }
@@ -21,13 +25,15 @@ weir_status_t weir__memory_free_all(weir__device_t *device) {
     weir__lock(&memory->lock);
     bool busy = memory->busy_bytes > 0;
     weir__unlock(&memory->lock);
-    weir_status_t status = busy ? WEIR_NOT_READY : weir__staging_trim(device, 0);
+    weir_status_t status = busy ? WEIR_NOT_READY : weir__blocks_finish(device);
+    if (status == WEIR_OK) status = weir__staging_trim(device, 0);
     while (status == WEIR_OK && atomic_load(&memory->allocations) > 0) {
         uv_rwlock_rdlock(&memory->sets_lock);
         weir__allocation_t *allocation =
             weir__ranges_any(memory->local.root != NULL ? &memory->local : &memory->shared);
         uv_rwlock_rdunlock(&memory->sets_lock);
-        status = weir__allocation_free(&allocation, true);
+        if (allocation->origin != WEIR__ALLOCATED) status = weir__block_unpin(allocation);
+        if (status == WEIR_OK) status = weir__allocation_free(&allocation, true);
     }
     return status;
 }

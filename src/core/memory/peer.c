@@ -21,6 +21,12 @@ static weir_status_t as_seen_by(const weir__stream_t *stream, weir_status_t stat
 
 /* ---- By the driver ---- */
 
+typedef struct {
+    const weir__batch_t *batch;
+    bool direct;
+    bool any_queued;
+} request_t;
+
 static bool enable(weir__device_t *device, const weir__device_t *peer) {
     struct weir__memory *memory = device->memory;
     uint64_t bit = UINT64_C(1) << peer->index;
@@ -48,25 +54,27 @@ static bool can_copy_directly(weir__stream_t *stream, const weir__batch_t *batch
     return enabled;
 }
 
-static weir_status_t copy_directly(weir__timeline_t *timeline, const weir__batch_t *batch, bool queued) {
+static weir_status_t copy_directly(weir__timeline_t *timeline, request_t *request, bool queued) {
+    const weir__batch_t *batch = request->batch;
     weir_status_t status = WEIR_OK;
     weir__batch_cursor_t at = {0};
     for (weir_copy_range_t part; status == WEIR_OK && weir__batch_next(batch, &at, SIZE_MAX, &part);) {
         status = WEIR__CALL(timeline->stream->device, &timeline->native, peer_copy,
                             queued ? &timeline->native.backend : NULL, batch->dst_device->index,
                             batch->src_device->index, &part);
+        request->any_queued = request->any_queued || status == WEIR_OK;
     }
     return status;
 }
 
 /* The devices are looked at after the note, so that a fault is seen either here or by its reporter. */
 static weir_status_t enqueue_directly(weir__operation_t *operation, void *arg) {
-    const weir__batch_t *batch = arg;
+    const weir__batch_t *batch = ((request_t *)arg)->batch;
     weir__stream_t *stream = operation->timeline->stream;
     weir__operation_name(operation, batch->name);
     weir__operation_uses_peer(operation, peer_of(stream, batch));
     weir_status_t status = as_seen_by(stream, report_devices(batch));
-    return status == WEIR_OK ? copy_directly(operation->timeline, batch, true) : status;
+    return status == WEIR_OK ? copy_directly(operation->timeline, arg, true) : status;
 }
 
 /* ---- Through the host ---- */
@@ -145,18 +153,13 @@ static weir_status_t copy_through_host(weir__timeline_t *timeline, const weir__b
 
 /* ---- Choosing ---- */
 
-typedef struct {
-    const weir__batch_t *batch;
-    bool direct;
-} request_t;
-
 static weir_status_t copy_inline(weir__operation_t *operation, void *arg) {
-    const request_t *request = arg;
+    request_t *request = arg;
     weir__timeline_t *timeline = operation->timeline;
     weir__operation_name(operation, request->batch->name);
     weir_status_t status = as_seen_by(timeline->stream, report_devices(request->batch));
     if (status != WEIR_OK) return status;
-    status = request->direct ? copy_directly(timeline, request->batch, false) : WEIR_ERROR_UNSUPPORTED;
+    status = request->direct ? copy_directly(timeline, request, false) : WEIR_ERROR_UNSUPPORTED;
     return status == WEIR_ERROR_UNSUPPORTED ? copy_through_host(timeline, request->batch) : status;
 }
 
@@ -165,10 +168,11 @@ weir_status_t weir__copy_between_devices(weir__stream_t *stream, const weir__bat
     if (status == WEIR_OK) status = report_devices(batch);
     if (status == WEIR_OK) status = weir__check_not_capturing(stream, "a graph stays on one device");
     if (status != WEIR_OK) return status;
-    request_t request = {batch, can_copy_directly(stream, batch)};
+    request_t request = {batch, can_copy_directly(stream, batch), false};
     status = WEIR_ERROR_UNSUPPORTED;
     if (request.direct && weir__can(stream->device, WEIR_CAP_ASYNC_COPY))
-        status = weir__after_enqueue(weir__enqueue(stream, WEIR__ORDERED, enqueue_directly, (void *)batch), true);
+        status = weir__enqueue(stream, WEIR__ORDERED, enqueue_directly, &request);
+    status = weir__after_enqueue(stream, status, request.any_queued);
     if (status == WEIR_OK) weir__mark(stream); /* so that a later fault of the peer can tell that it is done */
     return status == WEIR_ERROR_UNSUPPORTED ? weir__run_in_order(stream, copy_inline, &request) : status;
 }

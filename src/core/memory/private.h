@@ -3,11 +3,12 @@
 #define WEIR_CORE_MEMORY_PRIVATE_H
 
 #include "base/ranges.h"
+#include "core/driver/offload.h"
 #include "core/memory/convert.h"
 #include "core/memory/memory.h"
 #include "core/stream/submit.h"
 
-#define WEIR__STAGING_KEPT ((size_t)64 << 20)
+#define WEIR__STAGING_IN_FLIGHT ((size_t)256 << 20) /* at most, on each device */
 
 /* How long a thorough search for memory waits for dropped work to stop. */
 #define WEIR__RECLAIMING_TIME WEIR_MS(20)
@@ -46,25 +47,52 @@ typedef struct weir__staging {
     void *gathered; /* NULL, or the conversion's source; it is freed with the last reference */
 } weir__staging_t;
 
+enum { WEIR__MEMORY_KINDS = 2 };
+
+/* Makes the frees of one kind of memory, if those may wait for the device. */
+typedef struct {
+    weir__job_t job;
+    weir__device_t *device;
+    weir__link_t blocks;
+    bool busy;
+} weir__freer_t;
+
 struct weir__memory {
     uv_rwlock_t sets_lock;          /* guards these two */
     weir__ranges_t shared;          /* of weir__allocation_t, at addresses that mean the same to all devices */
     weir__ranges_t local;           /* and at addresses that are the device's own */
     _Atomic size_t allocations;     /* only a hint */
     _Atomic size_t deferred;        /* likewise: frees not yet carried out */
+    _Atomic bool has_allocated;     /* likewise: some device memory */
     _Atomic bool waits_elsewhere;   /* likewise: one has waited for another device's stream */
     _Atomic(weir__stream_t *) turn; /* the next stream to ask about; releases it, as the device's list does */
-    _Atomic uint64_t freed;         /* deferred frees carried out; raised under the lock */
+    _Atomic uint64_t freed;         /* deferred frees carried out, and the freers'; raised under the lock */
     _Atomic uint64_t peers_asked;   /* a bit for each device; raised after the next */
     _Atomic uint64_t peers_enabled;
 
     weir__condlock_t lock; /* guards the rest */
     weir__link_t due;
     unsigned freeing;
+    weir__freer_t freers[WEIR__MEMORY_KINDS];
     weir__staging_t *spare[WEIR__STAGING_SIZES];
     size_t spare_bytes;
     size_t busy_bytes;
 };
+
+/* Has the driver allocate a block, or pin it if it is WEIR__REGISTERED. */
+weir_status_t weir__block_obtain(weir__allocation_t *block);
+
+/* Makes a claimed block WEIR__UNPINNED, if Weir has pinned it. After TIMEOUT that may still be under way. */
+weir_status_t weir__block_unpin(weir__allocation_t *block);
+
+/* After OK, the driver may get the memory later. */
+weir_status_t weir__block_free(weir__device_t *device, weir_memory_t kind, void *pointer);
+
+/* For close: makes the frees that are left. NOT_READY while a worker is at one, or at an unpinning. */
+weir_status_t weir__blocks_finish(weir__device_t *device);
+
+/* The bytes of staging buffers to keep at rest. */
+size_t weir__staging_kept(const weir__device_t *device);
 
 weir_status_t weir__allocation_create(weir__device_t *device, weir_memory_t kind, size_t size, void **out);
 
@@ -115,8 +143,8 @@ static inline bool weir__overlap(const void *dst, const void *src, size_t size) 
     return (uintptr_t)dst - (uintptr_t)src < size || (uintptr_t)src - (uintptr_t)dst < size;
 }
 
-/* A block that the driver will not free returns to its set, as `pending_if_kept` says; NULL in `*allocation` tells that
- * it is gone. */
+/* A registration must have been unpinned. A block that the driver will not free returns to its set, as
+ * `pending_if_kept` says; NULL in `*allocation` tells that it is gone. */
 weir_status_t weir__allocation_free(weir__allocation_t **allocation, bool pending_if_kept);
 
 void weir__allocation_emit(const weir__allocation_t *allocation, weir__trace_record_t record);
@@ -130,6 +158,9 @@ static inline size_t weir__staging_capacity(unsigned size_class) {
 
 /* NULL if there is none to be had; the copy then blocks, which reports any real trouble. */
 weir__staging_t *weir__staging_find(weir__stream_t *stream, size_t size);
+
+/* Whether that many more bytes could be in flight. */
+bool weir__staging_has_room(weir__stream_t *stream, size_t size);
 
 /* Makes no driver call. */
 void weir__staging_release(weir__resource_t *resource);
@@ -181,11 +212,8 @@ static inline void weir__reclaim(weir__timeline_t *timeline, uint64_t deadline) 
     if (weir__has_failed(timeline)) timeline->driver->hooks.replace_released(timeline->stream, deadline);
 }
 
-/* What is already queued cannot be taken back. The blocking route waits for it, and reports any lasting trouble. */
-static inline weir_status_t weir__after_enqueue(weir_status_t status, bool any_queued) {
-    return !any_queued || status == WEIR_OK || weir__is_fault(status) || status == WEIR_ERROR_CAPTURING
-               ? status
-               : WEIR_ERROR_UNSUPPORTED;
-}
+/* What is already queued cannot be taken back. After an error this waits for it, and gives UNSUPPORTED so that the
+ * blocking route does the rest; or fails the stream if that wait runs out. */
+weir_status_t weir__after_enqueue(weir__stream_t *stream, weir_status_t status, bool any_queued);
 
 #endif

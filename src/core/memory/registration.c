@@ -6,8 +6,9 @@
 static weir_status_t pin(weir__allocation_t *block) {
     weir__device_t *device = block->device;
     const weir_backend_t *backend = &device->driver->backend;
+    block->origin = WEIR__REGISTERED;
     weir_status_t status = backend->host_register != NULL && backend->host_unregister != NULL
-                               ? WEIR__CALL(device, NULL, host_register, block->range.start, block->range.size)
+                               ? weir__block_obtain(block)
                                : WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "the driver cannot pin memory");
     block->origin = status == WEIR_OK ? WEIR__REGISTERED : WEIR__UNPINNED;
     if (status == WEIR_ERROR_UNSUPPORTED) {
@@ -44,7 +45,8 @@ static weir_status_t await_uses(weir__stream_t *stream, weir__range_t range, uin
     weir__stream_unlock(stream);
     weir_status_t status = WEIR_OK;
     if (weir__outcome(last) != WEIR_OK) {
-        if (!weir__is_marked(last) && !weir__is_imported(stream)) weir__mark(stream);
+        if (!weir__is_marked(last) && stream->device->traits.may_mark && !weir__is_imported(stream))
+            (void)weir__waiter_request(last, WEIR__TO_MARK, false);
         status = weir__wait(last, WEIR__UNTIL_OUTCOME, deadline);
         weir__error_t error = *weir__error();
         if (weir__is_fault(status)) weir__reclaim(timeline, deadline);
@@ -70,8 +72,11 @@ weir_status_t weir__memory_unregister(weir__device_t *device, void *pointer, uin
     weir__allocation_t *block = NULL;
     weir_status_t status = weir__allocation_claim(device, pointer, true, &block);
     if (status != WEIR_OK) return status;
-    if ((status = await_all_uses(device->driver, block->range, deadline)) == WEIR_OK)
-        return weir__allocation_free(&block, false);
+    uint64_t outer = weir__timed_begin(deadline);
+    status = await_all_uses(device->driver, block->range, deadline);
+    if (status == WEIR_OK) status = weir__block_unpin(block);
+    weir__timed_end(outer);
+    if (status == WEIR_OK) return weir__allocation_free(&block, false);
     weir__allocation_unclaim(block);
     return status;
 }

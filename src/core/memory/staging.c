@@ -2,8 +2,6 @@
 #include "core/memory/private.h"
 #include "core/wait/wait.h"
 
-#define MOST_IN_FLIGHT ((size_t)256 << 20)
-
 /* A buffer of that size, or with WEIR__STAGING_SIZES the largest, if more than `keep` bytes are at rest. */
 static weir__staging_t *take(struct weir__memory *memory, unsigned size_class, size_t keep) {
     weir__lock(&memory->lock);
@@ -57,7 +55,7 @@ bool weir__staging_add_piece(weir__staging_t *staging, void *dst, const void *sr
 /* False if too much would be in flight. */
 static bool count_busy(struct weir__memory *memory, unsigned size_class, bool adding) {
     weir__lock(&memory->lock);
-    bool fits = !adding || memory->busy_bytes + weir__staging_capacity(size_class) <= MOST_IN_FLIGHT;
+    bool fits = !adding || memory->busy_bytes + weir__staging_capacity(size_class) <= WEIR__STAGING_IN_FLIGHT;
     if (fits) memory->busy_bytes += adding ? weir__staging_capacity(size_class) : -weir__staging_capacity(size_class);
     weir__unlock(&memory->lock);
     return fits;
@@ -66,12 +64,15 @@ static bool count_busy(struct weir__memory *memory, unsigned size_class, bool ad
 static weir__staging_t *create(weir__device_t *device, unsigned size_class) {
     if (!count_busy(device->memory, size_class, true)) return NULL;
     weir__staging_t *staging = malloc(sizeof *staging);
-    if (staging != NULL) {
-        *staging =
-            (weir__staging_t){{weir__staging_release}, .device = device, .references = 1, .size_class = size_class};
-        if (WEIR__CALL(device, NULL, memory_alloc, WEIR_MEMORY_PINNED_HOST, weir__staging_capacity(size_class),
-                       &staging->memory) == WEIR_OK)
-            return staging;
+    weir__allocation_t block = {
+        {NULL, weir__staging_capacity(size_class)}, device, WEIR_MEMORY_PINNED_HOST, WEIR__ALLOCATED, false};
+    if (staging != NULL && weir__block_obtain(&block) == WEIR_OK) {
+        *staging = (weir__staging_t){{weir__staging_release},
+                                     .device = device,
+                                     .references = 1,
+                                     .size_class = size_class,
+                                     .memory = block.range.start};
+        return staging;
     }
     (void)count_busy(device->memory, size_class, false);
     free(staging);
@@ -80,7 +81,7 @@ static weir__staging_t *create(weir__device_t *device, unsigned size_class) {
 
 weir_status_t weir__staging_trim(weir__device_t *device, size_t keep) {
     for (weir__staging_t *staging; (staging = take(device->memory, WEIR__STAGING_SIZES, keep)) != NULL; free(staging)) {
-        weir_status_t status = WEIR__CALL(device, NULL, memory_free, WEIR_MEMORY_PINNED_HOST, staging->memory);
+        weir_status_t status = weir__block_free(device, WEIR_MEMORY_PINNED_HOST, staging->memory);
         if (status != WEIR_OK) {
             weir__staging_release(&staging->resource);
             return status;
@@ -93,8 +94,9 @@ weir_status_t weir__staging_trim(weir__device_t *device, size_t keep) {
 
 static weir__staging_t *take_or_create(weir__device_t *device, unsigned size_class) {
     weir__staging_t *staging = take(device->memory, size_class, 0);
-    return staging == NULL && weir__staging_trim(device, WEIR__STAGING_KEPT) == WEIR_OK ? create(device, size_class)
-                                                                                        : staging;
+    return staging == NULL && weir__staging_trim(device, weir__staging_kept(device)) == WEIR_OK
+               ? create(device, size_class)
+               : staging;
 }
 
 /* A buffer counts as in flight until somebody has seen its copy end. */
@@ -107,9 +109,25 @@ static void look_at_all_streams(weir__device_t *device) {
     }
 }
 
+static bool has_room(struct weir__memory *memory, size_t size) {
+    weir__lock(&memory->lock);
+    bool fits = memory->busy_bytes + size <= WEIR__STAGING_IN_FLIGHT;
+    weir__unlock(&memory->lock);
+    return fits;
+}
+
+bool weir__staging_has_room(weir__stream_t *stream, size_t size) {
+    weir__device_t *device = stream->device;
+    if (!has_room(device->memory, size) && weir__driver_enter(device->driver) == WEIR_OK) {
+        look_at_all_streams(device);
+        (void)weir__driver_leave(device->driver, WEIR_OK);
+    }
+    return has_room(device->memory, size);
+}
+
 weir__staging_t *weir__staging_find(weir__stream_t *stream, size_t size) {
     weir__device_t *device = stream->device;
-    if (size > MOST_IN_FLIGHT || weir__driver_enter(device->driver) != WEIR_OK) return NULL;
+    if (size > WEIR__STAGING_IN_FLIGHT || weir__driver_enter(device->driver) != WEIR_OK) return NULL;
     unsigned size_class = 0;
     while (weir__staging_capacity(size_class) < size) size_class++;
     weir__staging_t *staging = take(device->memory, size_class, 0);
@@ -117,7 +135,7 @@ weir__staging_t *weir__staging_find(weir__stream_t *stream, size_t size) {
         weir__retire_completed(stream);
         staging = take_or_create(device, size_class);
     }
-    if (staging == NULL) {
+    if (staging == NULL && !weir__is_overdue(device, WEIR__ALLOCATIONS)) {
         look_at_all_streams(device);
         staging = take_or_create(device, size_class);
     }

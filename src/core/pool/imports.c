@@ -4,7 +4,8 @@
 static bool can_resume(weir__stream_t *stream, const void *native) {
     weir__stream_lock(stream);
     weir__timeline_t *timeline = stream->timeline;
-    bool can = timeline->native.backend.native == native && weir__is_unseen_import_locked(timeline);
+    bool can = timeline->native.backend.native == native && !weir__has_failed(timeline) &&
+               weir__is_unseen_import_locked(timeline);
     weir__stream_unlock(stream);
     return can;
 }

@@ -12,7 +12,7 @@
 /* How many draining slots an acquire asks about while it could make another instead. */
 enum { SLOTS_ASKED = 8 };
 
-enum { HOLDERS_NAMED = 12 };
+enum { STREAMS_NAMED = 12 };
 
 /* Frees that name a released import go by its timeline. */
 static bool is_unseen_import(weir__timeline_t *timeline) {
@@ -139,11 +139,6 @@ typedef struct {
     uint64_t retrying_since;
 } request_t;
 
-static weir_status_t make_native(weir__timeline_t *timeline, const weir__replacement_t *how) {
-    (void)how;
-    return weir__stream_make_native(timeline->stream);
-}
-
 static void set_priority(weir__stream_t *stream, weir_priority_t priority) {
     weir__stream_lock(stream);
     weir__stream_set_priority_locked(stream, priority);
@@ -156,12 +151,9 @@ static weir_status_t prepare(request_t *request, bool has_other_priority) {
     weir__stream_t *stream = request->slot->stream;
     weir__mutex_unlock(&request->device->pool->lock);
     weir__timeline_t *timeline = weir__timeline_of(stream);
-    weir__replacement_t how = {.deadline = has_other_priority
-                                               ? weir__min(request->deadline, weir__deadline(WEIR__STOP_TIME))
-                                               : request->deadline};
+    weir__replacement_t how = {.deadline = weir__min(request->deadline, weir__deadline(WEIR__STOP_TIME))};
     set_priority(stream, request->options->priority);
-    weir_status_t status =
-        has_other_priority ? weir__timeline_renew(timeline, &how) : weir__run_stage(make_native, timeline, &how);
+    weir_status_t status = has_other_priority ? weir__timeline_renew(timeline, &how) : weir__stream_make_native(stream);
     if (status != WEIR_OK && has_other_priority) set_priority(stream, !request->options->priority);
     weir__timeline_release(timeline);
     bool refused = was_refused(stream, status) || status == WEIR_ERROR_TIMEOUT;
@@ -206,22 +198,40 @@ static weir_status_t choose(request_t *request) {
     return WEIR_OK;
 }
 
+static bool is_draining(weir__stream_t *stream) {
+    weir__stream_lock(stream);
+    bool draining = !stream->held && !weir__timeline_is_idle_locked(stream->timeline);
+    weir__stream_unlock(stream);
+    return draining;
+}
+
+static void name_streams(weir__device_t *device, bool held) {
+    unsigned count = 0;
+    WEIR__EACH_STREAM (stream, device) {
+        weir_stream_info_t info;
+        if (stream->kind != WEIR_STREAM_POOLED || !weir__stream_describe(stream, &info)) continue;
+        if (!(held ? (info.flags & WEIR_STREAM_FLAG_HELD) != 0 : is_draining(stream)) || ++count > STREAMS_NAMED)
+            continue;
+        weir__error_append("%s\"%s\"", count > 1 ? ", " : held ? "; holders: " : "; draining: ", info.name);
+        if (!held && info.work[0] != '\0') weir__error_append(" at \"%.32s\"", info.work);
+    }
+    if (count > STREAMS_NAMED) weir__error_append(" and %u more", count - STREAMS_NAMED);
+}
+
 static weir_status_t fail_exhausted(const request_t *request) {
     weir_pool_info_t info = weir__pool_count_locked(request->device);
     bool refused = request->refusal.status != WEIR_OK;
     weir__error_set(refused ? request->refusal.vendor_code : 0,
                     "streams are exhausted: %" PRIu32 " held and %" PRIu32 " draining, in a pool of %" PRIu32,
                     info.held, info.draining, info.capacity);
-    unsigned holders = 0;
-    WEIR__EACH_STREAM (stream, request->device) {
-        weir__stream_lock(stream);
-        if (stream->kind == WEIR_STREAM_POOLED && stream->held && ++holders <= HOLDERS_NAMED)
-            weir__error_append("%s\"%s\"", holders == 1 ? "; holders: " : ", ", stream->name);
-        weir__stream_unlock(stream);
-    }
-    if (holders > HOLDERS_NAMED) weir__error_append(" and %u more", holders - HOLDERS_NAMED);
+    name_streams(request->device, true);
+    name_streams(request->device, false);
     if (refused) weir__error_append("; the driver refused another: %s", request->refusal.text);
-    weir__error_append("; release a stream%s", refused ? "" : " or raise pool_streams");
+    if (request->refusal.status == WEIR_ERROR_TIMEOUT) return WEIR_ERROR_EXHAUSTED; /* which has its own advice */
+    if (info.draining > 0) weir__error_append("; drop hung work with weir_device_recover and WEIR_RECOVER_FORCE");
+    if (info.held > 0 || info.draining == 0)
+        weir__error_append("%srelease a stream", info.draining > 0 ? ", or " : "; ");
+    if (!refused) weir__error_append(" or raise pool_streams");
     return WEIR_ERROR_EXHAUSTED;
 }
 
@@ -290,7 +300,9 @@ WEIR__OUTLINED static weir_status_t search(weir__device_t *device, const weir_ac
     if (*out == NULL && (status = weir__driver_enter(device->driver)) == WEIR_OK) {
         request_t request = {device, options, weir__deadline(timeout), .slot = NULL};
         weir__pool_search_begin_locked(device->pool);
+        uint64_t outer = weir__timed_begin(request.deadline);
         status = weir__driver_leave(device->driver, await_slot(&request));
+        weir__timed_end(outer);
         weir__pool_search_end(device->pool);
         *out = request.slot;
     }

@@ -14,7 +14,7 @@ weir_status_t weir__stream_abort(weir__stream_t *stream) {
     if (status != WEIR_OK) return status;
     weir__timeline_t *timeline = weir__timeline_of(stream);
     weir__timeline_halt(timeline, "the stream was aborted");
-    status = weir__timeline_abort(timeline, WEIR_FOREVER);
+    status = weir__timeline_abort(timeline, weir__limit(timeline->driver));
     weir__timeline_release(timeline);
     return status;
 }
@@ -75,7 +75,7 @@ static weir_status_t check_cleared(weir__stream_t *stream, const plan_t *plan) {
     if (weir__is_fault(status) && weir__has_failed(end.timeline)) {
         weir__saved_error_t fault = weir__timeline_fault(end.timeline);
         status = weir__error_restore(&fault);
-        weir__error_append("; the native stream is still not healthy, and only its owner can replace it");
+        weir__error_append("; the native stream is still not healthy: have its owner mend or replace it");
     }
     weir__timeline_release(end.timeline);
     return status;
@@ -210,10 +210,20 @@ static void announce(weir__device_t *device, weir__stream_t *stream, const char 
     }
 }
 
-weir_status_t weir__recover(weir__device_t *device, weir__stream_t *stream, const weir_recover_options_t *options,
-                            uint64_t timeout) {
+/* The usual advice for a fault would be the very call that has failed. */
+static void advise(const weir__stream_t *stream, uint64_t flags) {
+    char *advice =
+        strstr(weir__error()->text, stream != NULL ? "; call weir_stream_recover" : "; call weir_device_recover");
+    if (advice == NULL) return;
+    bool lacks_flag = strstr(advice, "WHOLE_DEVICE") != NULL && (flags & WEIR_RECOVER_WHOLE_DEVICE) == 0;
+    *advice = '\0';
+    weir__error_append(lacks_flag ? "; add WEIR_RECOVER_WHOLE_DEVICE to the flags"
+                                  : "; it failed again during the recovery, so stop whatever still uses it");
+}
+
+static weir_status_t recover(weir__device_t *device, weir__stream_t *stream, plan_t plan) {
     uint64_t began = uv_hrtime();
-    plan_t plan = {*options, weir__drain_deadline(device->driver, timeout), stream == NULL};
+    const weir_recover_options_t *options = &plan.options;
     weir_status_t status = check_options(device, &plan);
     if (status == WEIR_OK)
         status = stream != NULL ? weir__check_not_capturing(stream, "it cannot be recovered")
@@ -228,7 +238,17 @@ weir_status_t weir__recover(weir__device_t *device, weir__stream_t *stream, cons
     }
     if (status == WEIR_OK) status = weir__deferred_collect(device, true);
     if (status == WEIR_OK && stream == NULL) status = weir__device_report(device);
+    if (weir__is_fault(status)) advise(stream, options->flags);
     WEIR__EMIT(device->driver, WEIR__TRACE_RECOVERED, status, device, stream, options->reason, .began = began);
     announce(device, stream, options->reason, status);
+    return status;
+}
+
+weir_status_t weir__recover(weir__device_t *device, weir__stream_t *stream, const weir_recover_options_t *options,
+                            uint64_t timeout) {
+    plan_t plan = {*options, weir__drain_deadline(device->driver, timeout), stream == NULL};
+    uint64_t outer = weir__timed_begin(plan.deadline);
+    weir_status_t status = recover(device, stream, plan);
+    weir__timed_end(outer);
     return status;
 }

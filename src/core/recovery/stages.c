@@ -2,75 +2,35 @@
 
 #include "core/wait/wait.h"
 
-/* What a driver call on a worker gets beyond the deadline, so that one which nothing holds up ends in time. */
-#define CALL_TIME WEIR_MS(250)
-
 #define ABORT_INTERVAL WEIR_MS(20)
 
 /* ---- Stages on a worker ---- */
 
 typedef struct {
-    weir__job_t job;
     weir__stage_fn stage;
     weir__timeline_t *timeline;
     weir__replacement_t how;
-    weir__saved_error_t result; /* these three are guarded by the device's lock */
-    bool done;
-    bool overdue; /* so it is the worker's to free */
 } call_t;
 
-static void run_call(void *arg) {
-    call_t *call = arg;
-    weir__device_t *device = call->timeline->stream->device;
-    weir__saved_error_t result = weir__error_save(call->stage(call->timeline, &call->how));
-    weir__timeline_release(call->timeline);
-    weir__lock(&device->lock);
-    call->result = result;
-    call->done = true;
-    device->overdue_calls -= call->overdue;
-    if (call->overdue) free(call);
-    weir__broadcast(&device->lock);
-    weir__unlock(&device->lock);
-    weir__rundown_leave(&device->driver->calls);
+static weir_status_t run_call(void *arg) {
+    const call_t *call = arg;
+    return call->stage(call->timeline, &call->how);
 }
 
-static weir_status_t fail_held_up(void) {
-    return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "the driver holds up its stream calls, as it does while another thread "
-                                          "synchronizes the device; try again");
-}
-
-static weir_status_t await_call(weir__device_t *device, call_t *call, uint64_t deadline) {
-    weir__lock(&device->lock);
-    while (!call->done && weir__condlock_wait_until(&device->lock, deadline)) {
-    }
-    bool done = call->done;
-    device->overdue_calls += call->overdue = !done;
-    weir__unlock(&device->lock);
-    if (!done) return fail_held_up();
-    weir_status_t status = weir__error_restore(&call->result);
-    free(call);
-    return status;
+static void end_call(void *arg, bool late) {
+    (void)late;
+    weir__driver_t *driver = ((call_t *)arg)->timeline->driver;
+    weir__timeline_release(((call_t *)arg)->timeline);
+    weir__rundown_leave(&driver->calls);
 }
 
 weir_status_t weir__run_stage(weir__stage_fn stage, weir__timeline_t *timeline, const weir__replacement_t *how) {
+    static const weir__offload_t offload = {WEIR__STREAM_CALLS, sizeof(call_t), run_call, end_call};
     weir__device_t *device = timeline->stream->device;
-    if (!device->traits.stream_calls_block || how->deadline >= WEIR_FOREVER - CALL_TIME) return stage(timeline, how);
-    weir__lock(&device->lock);
-    while (device->overdue_calls > 0 && weir__condlock_wait_until(&device->lock, how->deadline)) {
-    }
-    bool held_up = device->overdue_calls > 0;
-    weir__unlock(&device->lock);
-    if (held_up) return fail_held_up();
-
-    call_t *call = malloc(sizeof *call);
-    if (call == NULL) return stage(timeline, how);
-    *call = (call_t){{.run = run_call, .arg = call}, stage, weir__timeline_retain(timeline), *how, .done = false};
+    if (!device->traits.stream_calls_block) return stage(timeline, how);
     weir__rundown_reenter(&device->driver->calls);
-    if (weir__workers_post(&device->driver->workers, &call->job) == WEIR_OK)
-        return await_call(device, call, weir__max(how->deadline, uv_hrtime()) + CALL_TIME);
-    free(call);
-    weir__timeline_release(timeline);
-    return weir__driver_leave(device->driver, stage(timeline, how));
+    return weir__offload(device, &offload, &(call_t){stage, weir__timeline_retain(timeline), *how}, how->deadline,
+                         NULL);
 }
 
 /* ---- Draining ---- */

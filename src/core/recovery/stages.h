@@ -3,6 +3,7 @@
 #ifndef WEIR_CORE_RECOVERY_STAGES_H
 #define WEIR_CORE_RECOVERY_STAGES_H
 
+#include "core/driver/offload.h"
 #include "core/stream/stream.h"
 
 /* The least time that dropped work is given to stop, whatever the caller's timeout. */

@@ -21,10 +21,15 @@ static bool must_wait(const weir__stream_t *stream, unsigned flags) {
            (!weir__is_imported(stream) && atomic_load(&stream->device->streams->recoveries) > 0);
 }
 
+weir_status_t weir__fail_unqueued(const char *why) {
+    return WEIR__FAIL(WEIR_ERROR_TIMEOUT,
+                      "%s; nothing was enqueued: let that work end or abort it, or raise enqueue_timeout", why);
+}
+
 /* May let go of the lock meanwhile. A fault is given without its error. */
 static weir_status_t await_admission_locked(weir__stream_t *stream, unsigned flags) {
     const weir__driver_t *driver = stream->device->driver;
-    for (;;) {
+    for (uint64_t deadline = 0;;) {
         bool drains = (flags & WEIR__FOR_A_WAIT) != 0 && atomic_load(&driver->phase) == WEIR__DRAINING;
         weir_status_t status = drains ? WEIR_OK : weir__check_open(driver);
         if (status == WEIR_OK && (flags & WEIR__DESPITE_FAULT) == 0) status = weir__timeline_health(stream->timeline);
@@ -37,7 +42,9 @@ static weir_status_t await_admission_locked(weir__stream_t *stream, unsigned fla
                    (!OWN(stream)->marking_for_wait || (flags & WEIR__FOR_A_WAIT) != 0)) {
             return WEIR_NOT_READY;
         } else {
-            weir__condlock_wait(&stream->lock, WEIR_FOREVER);
+            if (deadline == 0) deadline = weir__limit(driver);
+            if (!weir__condlock_wait_until(&stream->lock, deadline))
+                return weir__fail_unqueued("another thread's call still holds the stream");
         }
     }
 }

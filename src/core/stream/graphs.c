@@ -64,10 +64,34 @@ void weir__graph_unclaim(weir__graph_t *graph, weir__stream_t *origin) {
     weir__unlock(&graph->device->lock);
 }
 
+static int by_use_and_address(const void *first, const void *second) {
+    const weir_access_t *a = first;
+    const weir_access_t *b = second;
+    if (a->flags != b->flags) return a->flags < b->flags ? -1 : 1;
+    return ((uintptr_t)a->address > (uintptr_t)b->address) - ((uintptr_t)a->address < (uintptr_t)b->address);
+}
+
+/* Each launch copies the list, and a graph's kernels use the same few buffers again and again. */
+static void merge(weir__access_list_t *list) {
+    if (list->count == 0) return;
+    qsort(list->accesses, list->count, sizeof *list->accesses, by_use_and_address);
+    weir_access_t *last = list->accesses;
+    for (const weir_access_t *next = last + 1; next < list->accesses + list->count; next++) {
+        size_t offset = (uintptr_t)next->address - (uintptr_t)last->address;
+        if (next->flags == last->flags && offset <= last->size) {
+            last->size = weir__max(last->size, offset + next->size);
+        } else {
+            *++last = *next;
+        }
+    }
+    list->count = (size_t)(last - list->accesses) + 1;
+}
+
 void weir__graph_close(weir__graph_t *graph, void *native) {
     atomic_fetch_sub(&weir__open_captures, 1);
     graph->native = native;
-    if (native != NULL) file(graph, WEIR__GRAPH_READY);
+    file(graph, WEIR__GRAPH_READY);
+    if (native != NULL) merge(&graph->lists[WEIR__FOR_ORDER]);
     if (native == NULL) forget(graph);
 }
 
@@ -125,7 +149,7 @@ static weir__graph_t *take_unused(weir__device_t *device) {
 weir_status_t weir__graphs_collect(weir__device_t *device) {
     for (weir__graph_t *graph;
          atomic_load(&device->streams->has_unused_graphs) && (graph = take_unused(device)) != NULL;) {
-        weir_status_t status = WEIR__CALL(device, NULL, graph_destroy, graph->native);
+        weir_status_t status = weir__driver_release(device, WEIR__GRAPH_OBJECT, graph->native);
         if (status != WEIR_OK) return file(graph, WEIR__GRAPH_UNUSED), status;
         forget(graph);
     }

@@ -35,18 +35,25 @@ static bool may_run(weir__timeline_t *timeline) {
     return may;
 }
 
+static void follow_failed(weir__sync_point_t end) {
+    weir__stream_t *stream = end.timeline->stream;
+    (void)weir__poll_stop(end, &(weir__lag_t){WEIR__CURRENT});
+    if (!may_run(end.timeline)) return;
+    if (!stream->device->traits.may_mark) {
+        (void)weir__wait(end, WEIR__UNTIL_STOPPED, weir__deadline(WEIR__LONGEST_LAG));
+    } else if (weir__is_fault(weir__mark_for_stop(stream))) {
+        weir__timeline_note_refusal(end.timeline);
+    }
+}
+
 /* Where a waiter must ask in place of a query, it stays in the driver until the work ends, and the owner may then
  * destroy the stream under it. So it is sent only if somebody has asked, or the stream is likely to be empty. */
 static void follow(weir__sync_point_t end, bool was_empty) {
     weir__stream_t *stream = end.timeline->stream;
     (void)weir__poll_driver(end, false, &(weir__lag_t){WEIR__CURRENT});
     if (weir__outcome(end) == WEIR_OK) return;
-    if (weir__has_failed(end.timeline)) {
-        (void)weir__poll_stop(end, &(weir__lag_t){WEIR__CURRENT});
-        if (!may_run(end.timeline)) return;
-        if (stream->device->traits.may_mark) weir__mark_for_stop(stream);
-        if (!stream->device->traits.may_mark)
-            (void)weir__wait(end, WEIR__UNTIL_STOPPED, weir__deadline(WEIR__LONGEST_LAG));
+    if (weir__timeline_health(end.timeline) != WEIR_OK) {
+        follow_failed(end);
     } else if (stream->device->traits.may_mark) {
         mark(end);
     } else if (was_empty || atomic_load(&stream->pending_frees) > 0) {

@@ -2,6 +2,7 @@
 #ifndef WEIR_CORE_STREAM_PRIVATE_H
 #define WEIR_CORE_STREAM_PRIVATE_H
 
+#include "core/driver/offload.h"
 #include "core/stream/capture.h"
 #include "core/stream/stream.h"
 #include "core/stream/submit.h"
@@ -39,6 +40,9 @@ struct weir__streams {
 /* Gives the stream's timeline its first native stream. Lets go of the lock meanwhile. A fault is reported, for the next
  * admission to find. */
 weir_status_t weir__stream_make_native_locked(weir__stream_t *stream);
+
+/* What a call that only enqueues gives at its limit. */
+WEIR__COLD weir_status_t weir__fail_unqueued(const char *why);
 
 /* What is left for the submitter to do. */
 typedef struct {

@@ -128,11 +128,15 @@ static weir_status_t enqueue_wait(weir__operation_t *operation, void *arg) {
 /* Gives OK once the source has an outcome, whichever it is. */
 WEIR__OUTLINED static weir_status_t wait_on_the_host(weir__stream_t *stream, weir__sync_point_t source) {
     weir_status_t status = WEIR_ERROR_TIMEOUT;
+    uint64_t deadline = weir__limit(stream->device->driver);
     while (status == WEIR_ERROR_TIMEOUT && (status = weir__enqueue_nothing(stream)) == WEIR_OK) {
         weir__target_t targets[2] = {{source, .until = WEIR__UNTIL_OUTCOME},
                                      {{weir__timeline_of(stream), WEIR__LAST_VALUE, NULL}, .until = WEIR__UNTIL_FAULT}};
-        status = weir__wait_all(targets, 2, WEIR_FOREVER, &(weir__timeline_t *){NULL});
+        status = weir__wait_all(targets, 2, deadline, &(weir__timeline_t *){NULL});
         weir__timeline_release(targets[1].point.timeline);
+        if (status != WEIR_ERROR_TIMEOUT || weir__remaining(deadline) > 0) continue;
+        (void)weir__fail_unqueued("the driver cannot queue a wait for another device, and this work has not ended");
+        return weir__annotate_stream(source.timeline->stream, status);
     }
     return weir__is_fault(weir__outcome(source)) ? WEIR_OK : status;
 }

@@ -174,7 +174,7 @@ static weir_status_t make_native(weir__timeline_t *timeline, const weir__native_
     weir_backend_stream_t native = {.struct_size = sizeof native};
     weir__device_t *device = timeline->stream->device;
     (void)weir__graphs_collect(device);
-    weir_status_t status = WEIR__CALL(device, reporter, stream_create, settings.priority, settings.options, &native);
+    weir_status_t status = weir__driver_create_stream(device, reporter, settings.priority, settings.options, &native);
     weir__graphs_blame(device, status);
     weir__timeline_lock(timeline);
     if (status == WEIR_OK) weir__timeline_attach_locked(timeline, &native);
@@ -182,19 +182,37 @@ static weir_status_t make_native(weir__timeline_t *timeline, const weir__native_
     return status;
 }
 
+static weir_status_t make_first_native(void *arg) {
+    weir__timeline_t *timeline = *(weir__timeline_t **)arg;
+    begin_making(timeline->stream->device, false);
+    weir_status_t status = make_native(timeline, &timeline->native);
+    end_making(timeline->stream->device, false);
+    weir__report_fault(timeline, status, 0);
+    return weir__is_fault(status) ? WEIR_OK : status;
+}
+
+static void end_first_native(void *arg, bool late) {
+    (void)late;
+    weir__timeline_t *timeline = *(weir__timeline_t **)arg;
+    weir__stream_t *stream = timeline->stream;
+    weir__stream_lock(stream);
+    OWN(stream)->making = false;
+    weir__timeline_leave_locked(timeline, true);
+    weir__stream_unlock(stream);
+}
+
 WEIR__COLD weir_status_t weir__stream_make_native_locked(weir__stream_t *stream) {
+    static const weir__offload_t how = {WEIR__STREAM_CALLS, sizeof(weir__timeline_t *), make_first_native,
+                                        end_first_native};
+    weir__device_t *device = stream->device;
     weir__timeline_t *timeline = stream->timeline;
     OWN(stream)->making = true;
     weir__timeline_enter_locked(timeline, true);
     weir__stream_unlock(stream);
-    begin_making(stream->device, false);
-    weir_status_t status = make_native(timeline, &timeline->native);
-    end_making(stream->device, false);
-    weir__report_fault(timeline, status, 0);
+    weir_status_t status = weir__offload(
+        device, &how, &timeline, device->traits.stream_calls_block ? weir__limit(device->driver) : WEIR_FOREVER, NULL);
     weir__stream_lock(stream);
-    OWN(stream)->making = false;
-    weir__timeline_leave_locked(timeline, true);
-    return weir__is_fault(status) ? WEIR_OK : status;
+    return status;
 }
 
 /* Destroying first makes this work at the driver's limit. If the driver then refuses, the successor goes without, and

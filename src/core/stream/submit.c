@@ -42,8 +42,9 @@ static weir_status_t record_hidden(weir__operation_t *operation, void *arg) {
 
 WEIR__OUTLINED static weir_status_t mark(weir__stream_t *stream, unsigned flags, timed_t *timed) {
     const weir__device_t *device = stream->device;
-    if (!device->traits.may_mark ||
-        atomic_load(&device->hidden_events[timed != NULL]) >= device->description.max_events / HIDDEN_SHARE)
+    bool needed = (flags & WEIR__FOR_A_WAIT) != 0 && weir__is_imported(stream); /* nothing else can follow a release */
+    if (!device->traits.may_mark || (!needed && atomic_load(&device->hidden_events[timed != NULL]) >=
+                                                    device->description.max_events / HIDDEN_SHARE))
         return WEIR_ERROR_EXHAUSTED;
     flags |= WEIR__ORDERED | (timed != NULL ? WEIR__TIMING_EVENT : WEIR__EVENT);
     return admit(stream, flags, record_hidden, timed);
@@ -57,8 +58,8 @@ weir_status_t weir__mark_for_wait(weir__stream_t *stream) {
     return mark(stream, WEIR__NO_WAIT | WEIR__FOR_A_WAIT, NULL);
 }
 
-void weir__mark_for_stop(weir__stream_t *stream) {
-    (void)mark(stream, WEIR__NO_WAIT | WEIR__FOR_A_WAIT | WEIR__DESPITE_FAULT, NULL);
+weir_status_t weir__mark_for_stop(weir__stream_t *stream) {
+    return mark(stream, WEIR__NO_WAIT | WEIR__FOR_A_WAIT | WEIR__DESPITE_FAULT, NULL);
 }
 
 weir__sync_point_t weir__mark_timed(weir__stream_t *stream, weir__native_event_t **out_event) {
@@ -156,7 +157,8 @@ weir__sync_point_t weir__stream_snapshot(weir__stream_t *stream) {
 WEIR__COLD weir__sync_point_t weir__stream_failed_point(weir__stream_t *stream) {
     weir__timeline_t *timeline = weir__timeline_of(stream);
     weir__saved_error_t fault = weir__device_fault(stream->device);
-    if (fault.status != WEIR_OK) weir__timeline_set_error(timeline, &fault, false);
+    if (fault.status != WEIR_OK && weir__timeline_set_error(timeline, &fault, false, true))
+        weir__timeline_announce(timeline, false);
     if (weir__has_failed(timeline)) return (weir__sync_point_t){timeline, WEIR__LAST_VALUE, NULL};
     weir__timeline_release(timeline);
     return (weir__sync_point_t){0};
@@ -182,7 +184,9 @@ WEIR__COLD static weir_status_t explain_refusal(weir__stream_t *stream, weir_sta
 
 weir_status_t weir__enqueue_request(weir__stream_t *stream, const weir__request_t *request) {
     bool is_record = (request->flags & (WEIR__EVENT | WEIR__TIMING_EVENT)) != 0;
-    if (!is_record && atomic_load_explicit(&stream->marker_wanted, memory_order_relaxed)) (void)mark(stream, 0, NULL);
+    if (!is_record && atomic_load_explicit(&stream->marker_wanted, memory_order_relaxed) &&
+        mark(stream, 0, NULL) == WEIR_ERROR_TIMEOUT)
+        return WEIR_ERROR_TIMEOUT;
     weir__aftermath_t aftermath = {false, false};
     weir_status_t status = weir__admit(stream, request, &aftermath);
     if (status != WEIR_OK) return explain_refusal(stream, status);
@@ -201,10 +205,19 @@ WEIR__OUTLINED weir_status_t weir__enqueue_nothing(weir__stream_t *stream) {
     return status;
 }
 
+weir_status_t weir__stream_drain(weir__stream_t *stream) {
+    weir_status_t status = drain(stream, weir__limit(stream->device->driver));
+    return status != WEIR_ERROR_TIMEOUT
+               ? status
+               : weir__fail_unqueued("the driver cannot queue this call, and the stream's earlier work has not ended");
+}
+
 WEIR__OUTLINED weir_status_t weir__run_in_order(weir__stream_t *stream, weir__enqueue_fn fn, void *arg) {
     weir_status_t status = weir__enqueue_nothing(stream);
     if (status == WEIR_OK) status = weir__check_not_capturing(stream, "the driver cannot queue this call");
-    if (status == WEIR_OK) status = drain(stream, WEIR_FOREVER);
+    if (status == WEIR_OK && weir__is_overdue(stream->device, WEIR__ALLOCATIONS))
+        return weir__fail_unqueued("the driver holds up a staging buffer's allocation while the device's work runs");
+    if (status == WEIR_OK) status = weir__stream_drain(stream);
     return status == WEIR_OK ? weir__enqueue(stream, WEIR__INLINE, fn, arg) : status;
 }
 

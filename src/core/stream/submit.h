@@ -46,6 +46,9 @@ static inline weir_status_t weir__enqueue(weir__stream_t *stream, unsigned flags
 /* What a submission would meet, for a call that has nothing to enqueue. */
 weir_status_t weir__enqueue_nothing(weir__stream_t *stream);
 
+/* Waits for the stream's work, in a call that only enqueues. TIMEOUT at that call's limit. */
+weir_status_t weir__stream_drain(weir__stream_t *stream);
+
 /* Fills the gap where the driver cannot queue something: waits for the stream, then runs `fn` as its next work. */
 weir_status_t weir__run_in_order(weir__stream_t *stream, weir__enqueue_fn fn, void *arg);
 
@@ -67,7 +70,7 @@ weir_status_t weir__stream_make_native(weir__stream_t *stream);
 /* Record a hidden marker if that is safe and possible without waiting. Nothing depends on one but promptness. */
 void weir__mark(weir__stream_t *stream);
 weir_status_t weir__mark_for_wait(weir__stream_t *stream); /* NOT_READY while it is busy; CAPTURING in a capture */
-void weir__mark_for_stop(weir__stream_t *stream);          /* likewise, on a stream that has failed */
+weir_status_t weir__mark_for_stop(weir__stream_t *stream); /* likewise, on a stream that has failed */
 
 /* Records a hidden marker if the end of the last operation, or only if that is work, would otherwise show only when the
  * whole stream drains. */

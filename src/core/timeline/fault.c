@@ -1,4 +1,8 @@
+#include <inttypes.h>
+
 #include "core/timeline/private.h"
+
+enum { MOST_COUNTED = 1000 };
 
 static const weir__saved_error_t import_unseen = {
     .status = WEIR_ERROR_ABORTED,
@@ -26,6 +30,29 @@ WEIR__COLD weir__saved_error_t weir__timeline_fault(weir__timeline_t *timeline) 
     return fault;
 }
 
+/* Work that follows other work without a marker goes by the name of the first. */
+static void name_pending_work_locked(weir__timeline_t *timeline, char *text, size_t size) {
+    const char *first = NULL;
+    uint64_t count = 0;
+    WEIR__EACH_LINK (link, &timeline->operations) {
+        const weir__operation_t *operation = OPERATION_AT(link);
+        if (!timeline->unplaced || operation->value <= atomic_load(&timeline->executed)) continue;
+        if (first == NULL && operation->work_count > 0) first = operation->name;
+        if ((count += operation->work_count) > MOST_COUNTED) break;
+    }
+    if (first == NULL || first[0] == '\0') return;
+    weir__text_append(text, size, "; the pending work was \"%s\"", first);
+    if (count > 1)
+        weir__text_append(text, size, " and %s%" PRIu64 " more", count > MOST_COUNTED ? "at least " : "", count - 1);
+}
+
+static const char *advice_locked(weir__timeline_t *timeline) {
+    if (weir__is_imported(timeline->stream)) return "have its owner mend the stream, then call weir_stream_recover";
+    if (!timeline->stream->held) return "call weir_device_recover";
+    return timeline->waited_for_old_fault ? "call weir_stream_recover with WEIR_RECOVER_EVENTS"
+                                          : "call weir_stream_recover";
+}
+
 WEIR__OUTLINED weir_status_t weir__timeline_report(weir__timeline_t *timeline) {
     if (!weir__has_failed(timeline)) return weir__device_report(timeline->stream->device);
     weir__saved_error_t fault = weir__timeline_fault(timeline);
@@ -33,9 +60,12 @@ WEIR__OUTLINED weir_status_t weir__timeline_report(weir__timeline_t *timeline) {
     weir__error()->source = timeline;
     if (atomic_load(&timeline->retired)) {
         weir__error_append("; that work was dropped, submit it again");
-    } else {
-        weir__device_advise(timeline->stream->device);
+        return status;
     }
+    weir__timeline_lock(timeline);
+    name_pending_work_locked(timeline, weir__error()->text, sizeof weir__error()->text);
+    weir__device_advise(timeline->stream->device, advice_locked(timeline));
+    weir__timeline_unlock(timeline);
     return status;
 }
 
@@ -44,14 +74,21 @@ weir_status_t weir__outcome_report(weir__sync_point_t point) {
     return weir__is_fault(outcome) ? weir__timeline_report(point.timeline) : outcome;
 }
 
-static void announce(weir__timeline_t *timeline, bool own) {
+static void announce(weir__timeline_t *timeline, bool logs, weir_log_level_t level) {
     weir__saved_error_t fault = weir__timeline_fault(timeline);
-    char name[WEIR__NAME_SIZE];
-    weir__stream_name(timeline->stream, name);
     WEIR__EMIT(timeline->driver, WEIR__TRACE_FAULTED, fault.status, .stream = timeline->stream, .name = fault.text);
-    if (!own) return;
-    weir__log(&timeline->driver->log, weir__level_of(fault.status), "device %d, stream \"%s\": %s",
-              timeline->stream->device->index, name, fault.text);
+    if (!logs) return;
+    char text[WEIR__MESSAGE_SIZE] = "";
+    weir__timeline_lock(timeline);
+    weir__text_append(text, sizeof text, "device %d, stream \"%s\": %s", timeline->stream->device->index,
+                      timeline->stream->name, fault.text);
+    name_pending_work_locked(timeline, text, sizeof text);
+    weir__timeline_unlock(timeline);
+    weir__log(&timeline->driver->log, level, "%s", text);
+}
+
+void weir__timeline_announce(weir__timeline_t *timeline, bool own) {
+    announce(timeline, own, weir__level_of(atomic_load(&timeline->native.health)));
 }
 
 /* ---- Errors that are given once ---- */
@@ -99,6 +136,7 @@ typedef struct {
     weir__driver_t *driver;
     weir__heap_t waits;       /* whose sources have failed */
     weir__timeline_t *failed; /* retained, and yet to be announced */
+    bool retires;             /* its source, at this very moment */
 } propagation_t;
 
 static propagation_t begin(weir__driver_t *driver) {
@@ -147,6 +185,7 @@ WEIR__COLD static void pass_on(const weir__operation_t *wait, propagation_t *pro
                       source->stream->device->index, cause.text);
     weir__timeline_lock(wait->timeline);
     if (set_error_locked(wait->timeline, &fault, true)) {
+        EDIT(wait->timeline)->waited_for_old_fault = atomic_load(&source->retired) && !propagation->retires;
         EDIT(wait->timeline)->next_failed = propagation->failed;
         propagation->failed = weir__timeline_retain(wait->timeline);
     }
@@ -162,17 +201,19 @@ WEIR__COLD static void end(propagation_t *propagation) {
     weir__unlock(&propagation->driver->faults);
     for (weir__timeline_t *timeline = propagation->failed, *next; timeline != NULL; timeline = next) {
         next = timeline->next_failed;
-        announce(timeline, true);
+        announce(timeline, true, WEIR_LOG_INFO); /* the fault that it waited for has had its warning */
         weir__timeline_release(timeline);
     }
     weir__propagation_end(propagation->driver);
 }
 
-void weir__timeline_set_error(weir__timeline_t *timeline, const weir__saved_error_t *fault, bool own) {
+bool weir__timeline_set_error(weir__timeline_t *timeline, const weir__saved_error_t *fault, bool own, bool drivers) {
     weir__timeline_lock(timeline);
-    bool matters = set_error_locked(timeline, fault, own) && (own || timeline->made);
+    bool is_first = set_error_locked(timeline, fault, own);
+    if (is_first) EDIT(timeline)->unplaced = drivers;
+    bool matters = is_first && (own || timeline->made);
     weir__timeline_unlock(timeline);
-    if (matters) announce(timeline, own);
+    return matters;
 }
 
 void weir__timeline_fail_from(weir__timeline_t *timeline, uint64_t value) {
@@ -189,7 +230,7 @@ void weir__timeline_fail_pending(weir__timeline_t *timeline) {
 
 WEIR__COLD void weir__timeline_fail_at(weir__timeline_t *timeline, const weir__saved_error_t *fault, uint64_t value) {
     weir__propagation_begin(timeline->driver);
-    weir__timeline_set_error(timeline, fault, true);
+    if (weir__timeline_set_error(timeline, fault, true, false)) weir__timeline_announce(timeline, true);
     weir__timeline_fail_from(timeline, value);
     weir__propagation_end(timeline->driver);
 }
@@ -258,6 +299,7 @@ static void install_locked(weir__timeline_t *successor, weir__timeline_t *timeli
 void weir__timeline_retire(weir__timeline_t *timeline, weir__timeline_t *successor, bool keep_loss) {
     weir__error_t error = *weir__error();
     propagation_t propagation = begin(timeline->driver);
+    propagation.retires = true;
     weir__timeline_lock(timeline);
     settle_locked(EDIT(timeline), &propagation);
     EDIT(timeline)->dropping = true;

@@ -23,9 +23,12 @@ weir_status_t weir__timeline_take_warning(weir__timeline_t *timeline);
 void weir__timeline_keep_error_locked(weir__timeline_t *timeline, const weir__saved_error_t *error);
 weir_status_t weir__timeline_take_error_locked(weir__timeline_t *timeline);
 
-/* Gives the timeline its first fault, which fails all values yet to come. It is logged if it is the timeline's `own`
- * rather than its device's. */
-void weir__timeline_set_error(weir__timeline_t *timeline, const weir__saved_error_t *fault, bool own);
+/* Gives the timeline its first fault, its `own` or its device's, which fails all values yet to come. If it is the
+ * `drivers`, messages name the work that was pending. True if the caller must announce it. */
+bool weir__timeline_set_error(weir__timeline_t *timeline, const weir__saved_error_t *fault, bool own, bool drivers);
+
+/* Tells observers, and the log if the fault is the timeline's own. */
+void weir__timeline_announce(weir__timeline_t *timeline, bool own);
 
 /* Fails a timeline that has an error from a value on, and those that wait for it, and so on. The host functions behind
  * each failure are dropped. */
@@ -34,7 +37,7 @@ void weir__timeline_fail_from(weir__timeline_t *timeline, uint64_t value);
 /* The same from the first value that the device is not known to have passed. */
 void weir__timeline_fail_pending(weir__timeline_t *timeline);
 
-/* Both of the first two, for a fault of the timeline's own. */
+/* All of this, for a fault of the timeline's own. */
 void weir__timeline_fail_at(weir__timeline_t *timeline, const weir__saved_error_t *fault, uint64_t value);
 
 /* The same for a sync point on an imported stream that Weir may no longer ask about. */

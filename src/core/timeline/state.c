@@ -76,9 +76,10 @@ bool weir__may_run_released_work_locked(weir__timeline_t *timeline) {
     return timeline->stopped < timeline->released_at;
 }
 
-/* A stream that has failed and takes no marker never will, and the work that Weir has counted has a stop of its own. */
+/* A fault that makes the driver refuse work has ended the owner's too. What Weir has counted has a stop of its own. */
 bool weir__is_unseen_import_locked(weir__timeline_t *timeline) {
-    return weir__may_run_released_work_locked(timeline) && !weir__has_failed(timeline) &&
+    return weir__may_run_released_work_locked(timeline) && !timeline->refuses_work &&
+           !weir__is_device_wide(atomic_load(&timeline->native.health)) &&
            !weir__can_ask_about_locked(weir__timeline_released_end_locked(timeline));
 }
 

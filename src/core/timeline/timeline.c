@@ -88,6 +88,12 @@ void weir__timeline_note_release_locked(weir__timeline_t *timeline) {
     EDIT(timeline)->released_at = ++EDIT(timeline)->submitted;
 }
 
+void weir__timeline_note_refusal(weir__timeline_t *timeline) {
+    weir__timeline_lock(timeline);
+    EDIT(timeline)->refuses_work = true;
+    weir__timeline_unlock(timeline);
+}
+
 bool weir__timeline_is_reachable_locked(weir__timeline_t *timeline) {
     if (!timeline->made || timeline->closed) return false;
     return !weir__is_imported(timeline->stream) ||

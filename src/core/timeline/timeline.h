@@ -111,15 +111,18 @@ struct weir__timeline {
     unsigned submitters;        /* threads that may add work */
     unsigned users;             /* other threads that use the native stream or the operations */
     bool made;
-    bool external;        /* the user has the native handle, so there may be work that no operation tells of */
-    bool closed;          /* no new driver call may name it */
-    bool lost;            /* it failed of itself, or some of its work was dropped */
-    bool reported;        /* some caller has been told of its fault */
-    bool aborted;         /* the driver has been told to drop all that is on it */
-    bool has_had_time;    /* for its dropped work to stop */
-    bool has_calls;       /* it has had a host function */
-    bool needs_quiesce;   /* the driver gave a fault that does not show the end of its work */
-    _Atomic bool retired; /* none of its work runs any more; read without the lock */
+    bool external;             /* the user has the native handle, so there may be work that no operation tells of */
+    bool closed;               /* no new driver call may name it */
+    bool lost;                 /* it failed of itself, or some of its work was dropped */
+    bool refuses_work;         /* the driver has refused a marker at its release, with a fault */
+    bool unplaced;             /* its fault is the driver's, which does not say what work has failed */
+    bool waited_for_old_fault; /* its fault is from an event that outlived a recovery */
+    bool reported;             /* some caller has been told of its fault */
+    bool aborted;              /* the driver has been told to drop all that is on it */
+    bool has_had_time;         /* for its dropped work to stop */
+    bool has_calls;            /* it has had a host function */
+    bool needs_quiesce;        /* the driver gave a fault that does not show the end of its work */
+    _Atomic bool retired;      /* none of its work runs any more; read without the lock */
     _Atomic(struct weir__waiter *) waiter; /* set once, which releases it */
     int vendor_code;                       /* of its fault */
     char *cause;                           /* likewise; NULL if there was no memory for it */
@@ -216,6 +219,7 @@ void weir__timeline_disown_locked(weir__timeline_t *timeline);
 
 /* Notes where an import's work ends at its release. That counts as no work, so a close does not wait for it. */
 void weir__timeline_note_release_locked(weir__timeline_t *timeline);
+void weir__timeline_note_refusal(weir__timeline_t *timeline); /* of the marker there, with a fault */
 
 /* Whether a driver call may name the native stream. An imported one is off limits without a live handle, and
  * during a close, but for its submitters. */

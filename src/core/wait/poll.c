@@ -2,6 +2,61 @@
 
 #include "base/thread.h"
 
+enum { DEEPEST_SOURCE = 16 }; /* of a fault, that is looked for by recursion */
+
+/* ---- Driver calls ---- */
+
+/* About a capture, or else about progress. */
+typedef struct {
+    weir__timeline_t *timeline;
+    weir__native_event_t *event; /* or NULL, for the stream */
+    weir__asking_t how;
+    bool about_capture;
+    uint64_t capture;
+    bool ended;
+} question_t;
+
+static weir_status_t put(void *arg) {
+    question_t *question = arg;
+    weir__timeline_t *timeline = question->timeline;
+    if (question->about_capture)
+        return weir__driver_capture_of(timeline->stream->device, &timeline->native, &question->capture);
+    return weir__driver_ask(timeline->stream->device, &timeline->native,
+                            question->event != NULL ? &question->event->handle : NULL, question->how, &question->ended);
+}
+
+static bool harms_captures(const question_t *question) {
+    return !question->about_capture && question->event == NULL &&
+           question->timeline->stream->device->traits.queries_harm_captures;
+}
+
+static void let_go(void *arg, bool late) {
+    (void)late;
+    const question_t *question = arg;
+    weir__stream_t *stream = question->timeline->stream;
+    weir__native_event_release(question->event);
+    weir__stream_lock(stream);
+    if (harms_captures(question)) weir__capture_let_in_locked(question->timeline);
+    weir__timeline_leave_locked(question->timeline, false);
+    weir__stream_unlock(stream);
+}
+
+/* A worker may outlast the caller, so it is a user of the timeline in its own right. */
+WEIR__OUTLINED static weir_status_t offload(question_t *question) {
+    static const weir__offload_t how = {WEIR__QUICK_CALLS, sizeof *question, put, let_go};
+    (void)weir__native_event_retain(question->event);
+    weir__timeline_lock(question->timeline);
+    weir__timeline_enter_locked(question->timeline, false);
+    if (harms_captures(question)) weir__capture_hold_off_locked(question->timeline);
+    weir__timeline_unlock(question->timeline);
+    return weir__offload(question->timeline->stream->device, &how, question, 0, NULL);
+}
+
+/* The caller is a user of the timeline. TIMEOUT if the driver holds the question up. */
+static weir_status_t ask(question_t *question) {
+    return weir__offloads_all(question->timeline->stream->device) ? offload(question) : put(question);
+}
+
 /* ---- Captures ---- */
 
 weir_status_t weir__capture_ask_locked(weir__timeline_t *timeline, unsigned own_submitters, uint64_t *out) {
@@ -11,7 +66,9 @@ weir_status_t weir__capture_ask_locked(weir__timeline_t *timeline, unsigned own_
     bool all_over = timeline->submitters == own_submitters;
     weir__timeline_enter_locked(timeline, false);
     weir__timeline_unlock(timeline);
-    weir_status_t status = weir__driver_capture_of(timeline->stream->device, &timeline->native, out);
+    question_t question = {timeline, .about_capture = true};
+    weir_status_t status = ask(&question);
+    *out = question.capture;
     weir__timeline_lock(timeline);
     /* A "no" may be older than a capture that has begun meanwhile. */
     if (status == WEIR_OK && (*out != 0 || timeline->chances == chances))
@@ -27,8 +84,9 @@ weir_status_t weir__capture_of(weir__stream_t *stream, uint64_t *out) {
     *out = stream->timeline->capture;
     weir_status_t status =
         weir__thread()->callback_depth == 0 ? weir__capture_ask_locked(stream->timeline, 0, out) : WEIR_OK;
+    if (status == WEIR_ERROR_TIMEOUT) *out = stream->timeline->capture;
     weir__stream_unlock(stream);
-    return status;
+    return status == WEIR_ERROR_TIMEOUT ? WEIR_OK : status;
 }
 
 weir_status_t weir__refuse_for_capture(const char *reason) {
@@ -53,9 +111,9 @@ static weir_status_t call_driver_locked(weir__timeline_t *timeline, const weir__
     weir__timeline_unlock(timeline);
 
     bool quiescing = how == WEIR__BY_QUIESCE;
-    bool ended = false;
-    weir_status_t status = weir__driver_ask(timeline->stream->device, &timeline->native,
-                                            event != NULL ? &event->handle : NULL, how, &ended);
+    question_t question = {timeline, event, .how = how};
+    weir_status_t status = ask(&question);
+    bool ended = question.ended;
     if (status == WEIR_OK && !quiescing && weir__error()->vendor_code != 0) weir__timeline_keep_warning(timeline);
     weir__native_event_release(event);
 
@@ -87,7 +145,8 @@ static weir_status_t ask_locked(weir__timeline_t *timeline, const weir__operatio
     weir_status_t status = weir__capture_ask_locked(timeline, 0, &capture);
     if (status == WEIR_OK && capture == 0) status = call_driver_locked(timeline, NULL, how, covers);
     if (holds_off) weir__capture_let_in_locked(timeline);
-    return capture != 0 || status == WEIR_ERROR_CAPTURING ? WEIR_NOT_READY : status;
+    bool held_up = status == WEIR_ERROR_TIMEOUT && how == WEIR__BY_QUERY;
+    return capture != 0 || held_up || status == WEIR_ERROR_CAPTURING ? WEIR_NOT_READY : status;
 }
 
 bool weir__bystander_enter(weir__timeline_t *timeline) {
@@ -240,19 +299,38 @@ void weir__check_drained(weir__timeline_t *timeline) {
 
 static void fail(weir__timeline_t *timeline, const weir__saved_error_t *fault, bool own, uint64_t ended) {
     weir__propagation_begin(timeline->driver);
-    weir__timeline_set_error(timeline, fault, own);
+    bool is_news = weir__timeline_set_error(timeline, fault, own, true);
     weir__check_drained(timeline);
     /* Asked without its imported stream, an event may know nothing of the fault. */
     bool markers_can_tell = !weir__is_imported(timeline->stream) || fault->status != WEIR_ERROR_STREAM_FAULT;
     while (markers_can_tell && has_succeeded(timeline, true, ended)) {
     }
     weir__timeline_fail_pending(timeline);
+    if (is_news) weir__timeline_announce(timeline, own);
     weir__propagation_end(timeline->driver);
+}
+
+/* Some drivers pass a fault along waits themselves. If its source is heard first, it stays one fault, with one cause.
+ */
+static void ask_source(weir__timeline_t *timeline) {
+    weir__timeline_lock(timeline);
+    weir__timeline_advance_locked(timeline);
+    const weir__operation_t *wait = weir__timeline_first_wait_locked(timeline);
+    bool asks = wait != NULL && !weir__has_failed(timeline) && weir__thread()->fault_depth < DEEPEST_SOURCE;
+    weir__sync_point_t source = asks ? wait->source : (weir__sync_point_t){0};
+    (void)weir__timeline_retain(source.timeline);
+    weir__timeline_unlock(timeline);
+    if (!asks) return;
+    weir__thread()->fault_depth++;
+    (void)weir__poll_driver(source, false, &(weir__lag_t){WEIR__CURRENT});
+    weir__thread()->fault_depth--;
+    weir__timeline_release(source.timeline);
 }
 
 WEIR__COLD void weir__report_fault(weir__timeline_t *timeline, weir_status_t status, uint64_t ended) {
     if (!weir__is_fault(status)) return;
     weir__saved_error_t fault = weir__error_save(status);
+    if (status == WEIR_ERROR_STREAM_FAULT) ask_source(timeline);
     fail(timeline, &fault, !weir__is_device_wide(status), ended);
     (void)weir__error_restore(&fault);
 }

@@ -2,6 +2,7 @@
 #ifndef WEIR_CORE_WAIT_POLL_H
 #define WEIR_CORE_WAIT_POLL_H
 
+#include "core/driver/offload.h"
 #include "core/timeline/capture.h"
 #include "core/timeline/fault.h"
 #include "core/timeline/operation.h"
@@ -12,7 +13,8 @@
  * for a submitter that will not begin a capture itself. */
 weir_status_t weir__capture_ask_locked(weir__timeline_t *timeline, unsigned own_submitters, uint64_t *out);
 
-/* The same for the stream's present timeline. In a callback it gives what was last seen. */
+/* The same for the stream's present timeline. In a callback, and if the driver holds it up, it gives what was last
+ * seen. */
 weir_status_t weir__capture_of(weir__stream_t *stream, uint64_t *out);
 
 /* CAPTURING, for a reason such as "it cannot be queried": always, and only if the stream is capturing. */

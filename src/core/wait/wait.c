@@ -169,6 +169,8 @@ weir_status_t weir__wait_all(weir__target_t *targets, size_t count, uint64_t dea
     weir_status_t status = wait_until(&wait);
     *out_culprit = wait.culprit;
     if (weir__is_fault(status)) weir__propagation_await(wait.culprit->driver, deadline);
+    if (weir__is_fault(status) && atomic_load(&wait.culprit->native.health) == status)
+        (void)weir__timeline_report(wait.culprit); /* by now the fault's place is known */
     if (status != WEIR_NOT_READY) return status;
     return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "the work is not done yet; wait again, or abort the stream");
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from . import _core, _frameworks, _waiting
-from ._arguments import decode, encode, integer, nanoseconds
+from ._arguments import decode, encode, integer, nanoseconds, recovery_flags
 from ._memory import Allocation, Buffer, Pinned
 from ._stream import Event, Stream
 
@@ -58,7 +58,7 @@ class Device:
         joined = Stream(self, _core.stream_import(self._id, native), stream if _frameworks.has_queue(stream) else None)
         if not isinstance(stream, int):
             self._dispatcher.kept.setdefault(("stream", native), stream)
-        self._dispatcher.close_first_at_exit()
+        self._dispatcher.close_first_at_exit(type(stream))
         return joined
 
     def create_event(self, *, enable_timing: bool = False) -> Event:
@@ -85,20 +85,37 @@ class Device:
         _waiting.synchronize(lambda ns: _core.device_synchronize(self._id, ns), timeout)
         self._collect()
 
-    def stop(self) -> None:
-        """Abort every stream that Weir made, and refuse work until `recover`."""
-        _core.device_stop(self._id, 0)
+    def stop(self, *, whole_device: bool = False) -> None:
+        """Abort every stream that Weir made, and refuse work until `recover`.
+
+        With `whole_device`, the vendor's device-wide abort also drops the framework's work.
+        """
+        _core.device_stop(self._id, recovery_flags(whole_device=whole_device))
 
     def recover(
-        self, timeout: float | None = 60.0, *, force: bool = False, leases: bool = True, reason: str | None = None
+        self,
+        timeout: float | None = 60.0,
+        *,
+        force: bool = False,
+        whole_device: bool = False,
+        leases: bool = True,
+        events: bool = False,
+        reason: str | None = None,
     ) -> None:
         """Mend the device and its streams, as `Stream.recover` does for one.
 
-        With `leases=False`, a leased stream that lost work keeps its fault until its holder recovers it.
+        `whole_device` allows the vendor's device-wide abort, which also drops the framework's work; beside torch_npu, a
+        kernel's fault needs it. With `leases=False`, a leased stream that lost work keeps its fault until its holder
+        recovers it. With `events`, the device's failed events then count as never recorded.
         """
-        arguments = (self._id, encode(reason), bool(force), bool(leases), nanoseconds(timeout))
+        flags = recovery_flags(force=force, whole_device=whole_device, leases=leases, events=events)
+        arguments = (self._id, encode(reason), flags, nanoseconds(timeout))
         _waiting.interruptibly(lambda: _core.device_recover(*arguments))
         self._collect()
+
+    def take_lost_memory(self) -> list[tuple[int, int]]:
+        """The address and size of each range whose data a repair has lost. Each is given once."""
+        return _core.device_take_lost_memory(self._id)
 
     def _collect(self, done: bool = True) -> bool:
         """Let go of the buffers of finished copies, if a query or a wait has just seen work end."""

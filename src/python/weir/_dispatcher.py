@@ -27,6 +27,7 @@ class Dispatcher:
         self.session = session
         self.monitors: set[int] = set()
         self.kept: dict[object, object] = {}  # what must live as long as the runtime
+        self._frameworks: set[type | None] = set()
         self._process = os.getpid()
         self._tokens = itertools.count(1)
         self._pending: dict[int, Future[None]] = {}
@@ -44,8 +45,11 @@ class Dispatcher:
     def is_open(self) -> bool:
         return self._close_timeout is None and os.getpid() == self._process
 
-    def close_first_at_exit(self) -> None:
+    def close_first_at_exit(self, framework: type | None = None) -> None:
         """Come before the exit handlers that there are now, one of which may finalise the driver."""
+        if framework in self._frameworks:  # each registration takes a slot for good
+            return
+        self._frameworks.add(framework)
         atexit.unregister(self._close_at_exit)
         atexit.register(self._close_at_exit)
 

@@ -1,6 +1,7 @@
 """Weir's statuses as exceptions."""
 
 import builtins
+import re
 
 from . import _core
 from ._arguments import decode
@@ -40,7 +41,7 @@ class StreamFaultError(FaultError):
 
 
 class DeviceFaultError(FaultError):
-    """`Device.recover` mends it."""
+    """`Device.recover` mends it; on Ascend, with `whole_device=True`."""
 
 
 class DeviceLostError(FaultError):
@@ -63,8 +64,16 @@ BY_STATUS: dict[int, type[Error]] = {
 }
 
 
+def _with_pythons_names(message: str) -> str:
+    """The last part of a message is the step that helps."""
+    cause, separator, step = message.rpartition("; ")
+    step = re.sub(r"\bweir_(stream|device)_recover\b", lambda name: f"{name[1].title()}.recover", step)
+    step = re.sub(r"\bWEIR_RECOVER_(\w+)", lambda name: f"{name[1].lower()}=True", step)
+    return cause + separator + step.replace(" to the flags", "") if separator else message
+
+
 def from_status(status: int, vendor_code: int, message: bytes) -> Error:
-    error = BY_STATUS.get(status, Error)(decode(message))
+    error = BY_STATUS.get(status, Error)(_with_pythons_names(decode(message)))
     error.status, error.vendor_code = _core.status_name(status), vendor_code
     return error
 

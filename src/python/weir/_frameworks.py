@@ -12,17 +12,27 @@ def has_queue(stream: object) -> bool:
     return hasattr(stream, "npu_stream")
 
 
+def _place_of(stream: Any) -> Any:
+    try:
+        return stream.device
+    except Exception:  # cuda.core asks the driver, which refuses a thread without a context
+        return None
+
+
 def device_index(stream: Any) -> int | None:
     """The device that the stream says it is on, if it says so."""
-    place: Any = getattr(stream, "device", None)
-    index = place.get_device_id() if hasattr(place, "get_device_id") else getattr(stream, "device_index", None)
+    place = _place_of(stream)
+    if hasattr(place, "get_device_id"):
+        index = place.get_device_id()
+    else:
+        index = getattr(stream, "device_index", getattr(place, "device_id", None))
     return index if isinstance(index, int) and index >= 0 else None
 
 
 def native_handle(stream: Any) -> int:
     if isinstance(stream, ctypes.c_void_p):
         return stream.value or 0
-    if getattr(getattr(stream, "device", None), "type", None) == "cpu":
+    if getattr(_place_of(stream), "type", None) == "cpu":
         raise ValueError("this stream is the CPU's")
     if hasattr(stream, "stream_base"):
         return _of_paddle(stream)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _core, _frameworks, _waiting
-from ._arguments import decode, encode, nanoseconds
+from ._arguments import decode, encode, nanoseconds, recovery_flags
 from ._closing import Closing
 from ._errors import from_status
 
@@ -94,9 +94,14 @@ class Stream(Closing):
         """Drop the pending work. The stream raises AbortedError until it is recovered."""
         _core.stream_abort(self._id)
 
-    def recover(self, timeout: float | None = 60.0, *, force: bool = False, reason: str | None = None) -> None:
-        """Make the stream work again. Healthy work finishes first; with `force`, it is dropped at the timeout."""
-        arguments = (self._id, encode(reason), bool(force), False, nanoseconds(timeout))
+    def recover(
+        self, timeout: float | None = 60.0, *, force: bool = False, events: bool = False, reason: str | None = None
+    ) -> None:
+        """Make the stream work again. Healthy work finishes first; with `force`, it is dropped at the timeout.
+
+        With `events`, the failed events of recovered streams then count as never recorded.
+        """
+        arguments = (self._id, encode(reason), recovery_flags(force=force, events=events), nanoseconds(timeout))
         _waiting.interruptibly(lambda: _core.stream_recover(*arguments))
         self.device._collect()
 
