@@ -450,7 +450,7 @@ enum {
     WEIR_RECOVER_FORCE = 1 << 0,        /* drop healthy work that is still pending at the deadline */
     WEIR_RECOVER_WHOLE_DEVICE = 1 << 1, /* may use the vendor's device-wide abort, which hits the host's streams too */
     WEIR_RECOVER_LEASES = 1 << 2,       /* the caller speaks for every lease's holder, so none keeps its fault */
-    WEIR_RECOVER_EVENTS = 1 << 3        /* afterwards, the device's failed events count as never recorded */
+    WEIR_RECOVER_EVENTS = 1 << 3 /* the failed events of the device's recovered streams count as never recorded */
 };
 
 /* How to recover. */
@@ -473,8 +473,8 @@ WEIR_API weir_status_t weir_device_stop(weir_device_t device, uint32_t flags);
 /* [waits] Makes a stream work again. Healthy work finishes, work behind a fault is dropped, and the native stream is
  * replaced. The handle, name, priority and memory stay. After WEIR_OK none of the old work runs any more.
  *
- * `options` is optional; WHOLE_DEVICE and LEASES have no effect here, and EVENTS spares the events of streams that
- * still have their fault. An imported stream is not replaced: Weir checks it, and forgets its fault if its owner has
+ * `options` is optional; WHOLE_DEVICE and LEASES have no effect here.
+ * An imported stream is not replaced: Weir checks it, and forgets its fault if its owner has
  * mended it. Only FORCE drops that owner's work.
  *
  * Gives TIMEOUT if healthy work is still pending (unless FORCE is set), or if dropped work has not stopped; that gets
@@ -557,13 +557,14 @@ enum { WEIR_REGISTER_ALREADY_PINNED = 1 << 0 }; /* somebody else has pinned it, 
 /* [driver] Makes host memory of your own count as pinned, until it is unregistered or until close; keep it valid that
  * long. The driver pins it if it can; on Ascend that needs an address that is a multiple of 4,096. Otherwise copies
  * keep the same order, but are staged. Fails with INVALID_ARGUMENT if it is empty or overlaps memory that Weir knows.
- */
+ * Where pinning waits for the device, it gives TIMEOUT after `enqueue_timeout`. The driver may then still pin and unpin
+ * the memory, so keep it mapped until a later registration has succeeded, or until close. */
 WEIR_API weir_status_t weir_memory_register(weir_device_t device, void *pointer, size_t size, uint32_t flags);
 
 /* [waits] Waits for the copies, graph launches and declared work that use the memory, and ends the registration that
  * starts at `pointer`. After WEIR_OK you may free the memory. After TIMEOUT, or the fault of a stream that has such
  * work and has not been recovered, it stays registered. Unpinning may wait for the whole device, as it does on CUDA; a
- * TIMEOUT there leaves it registered and staged. */
+ * TIMEOUT there leaves it registered and staged, but unfit for the graphs that have captured it. */
 WEIR_API weir_status_t weir_memory_unregister(weir_device_t device, void *pointer, uint64_t timeout);
 
 /* [enqueues] Copies in stream order. The host memory may be pinned or not, and the device memory need not be Weir's.

@@ -489,6 +489,20 @@ CASE(each_native_stream_is_set_up_before_its_first_use) {
     assert_int_equal(last_init.calls, 4);
 }
 
+CASE(an_imports_failed_event_is_not_forgotten_before_its_own_recovery) {
+    weir_recover_options_t options = {sizeof options, .flags = WEIR_RECOVER_EVENTS};
+    weir_stream_t import;
+    weir_event_t event = new_event(0);
+    ok(weir_stream_import(rig.device, foreign_stream(), &import));
+    fault_now(default_stream());
+    ok(weir_stream_wait_stream(import, default_stream()));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_record(event, import));
+    ok(weir_device_recover(rig.device, &options, LONG));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_query(event));
+    ok(weir_stream_recover(import, &options, LONG));
+    ok(weir_event_query(event));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(recovery_keeps_handles_names_priorities_and_memory),
     TEST(stream_recovery_touches_one_stream),
@@ -511,5 +525,6 @@ static const struct CMUnitTest tests[] = {
     TEST(a_caller_that_speaks_for_all_leases_mends_them_in_one_call),
     TEST(a_ring_of_events_goes_on_after_a_recovery_that_forgets_their_failures),
     TEST(each_native_stream_is_set_up_before_its_first_use),
+    TEST(an_imports_failed_event_is_not_forgotten_before_its_own_recovery),
 };
 GROUP(recovery);

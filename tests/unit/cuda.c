@@ -277,6 +277,21 @@ CASE(an_allocation_that_finds_no_memory_waits_for_the_frees_under_way) {
     for (int i = 0; i < 3; i++) ok(weir_memory_free(rig.device, allocate(WEIR_MEMORY_DEVICE, (size_t)3 << 30)));
 }
 
+CASE(a_copy_that_is_cut_short_at_the_limit_fails_its_stream) {
+    static char plain[40 << 20];
+    reopen((weir_config_t){.enqueue_timeout = SHORT});
+    weir_stream_t stream = acquire("A");
+    weir_stream_t other = acquire("other");
+    void *memory = NULL;
+    eventually(weir_memory_alloc(rig.device, WEIR_MEMORY_DEVICE, sizeof plain, &memory) == WEIR_OK);
+    eventually(weir_stream_copy(stream, memory, plain, 16 << 20, WEIR_COPY_TO_DEVICE) == WEIR_OK);
+    ok(weir_stream_synchronize(stream, LONG));
+    (void)gate(other);
+    rig.fake->set(&(fake_settings_t){.making_waits = true});
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_copy(stream, memory, plain, sizeof plain, WEIR_COPY_TO_DEVICE));
+    expect_message("only part of a copy");
+}
+
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     rig.backend = "cuda";
@@ -304,6 +319,7 @@ int main(int argc, char **argv) {
         TEST(batches_are_not_used_if_turned_off_or_unsafe),
         TEST(a_mapping_that_cannot_be_written_is_pinned_for_reading),
         TEST(an_allocation_that_finds_no_memory_waits_for_the_frees_under_way),
+        TEST(a_copy_that_is_cut_short_at_the_limit_fails_its_stream),
     };
     return cmocka_run_group_tests_name("cuda", tests, NULL, NULL);
 }

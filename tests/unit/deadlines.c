@@ -22,24 +22,26 @@ typedef enum {
     FULL_QUEUE = 1 << 3,    /* the call's stream hangs, and takes no more */
     STUCK_ENQUEUE = 1 << 4, /* and another thread has tried all the same */
     LOCKED_DRIVER = 1 << 5, /* another thread waits for somebody else's stream, and holds CUDA's lock */
-    WAITS = (1 << 6) - 1,   /* the calls by their marks, as the scenes in which they must end */
+    FULL_IMPORT = 1 << 6,   /* as FULL_QUEUE, and it is an import */
+    WAITS = (1 << 7) - 1,   /* the calls by their marks, as the scenes in which they must end */
     LOCAL = WAITS,
     DRIVER = WAITS & ~LOCKED_DRIVER,
-    ENQUEUES = DRIVER & ~FULL_QUEUE
+    MAY_RECORD = DRIVER & ~FULL_IMPORT,
+    ENQUEUES = MAY_RECORD & ~FULL_QUEUE
 } scene_t;
 
 /* Each row: the call, its mark, and its arguments. */
 /* clang-format off */
 #define CALLS(X) \
-    X(allocator_alloc, DRIVER, w.allocator, w.stream, 30 << 20, &out.pointer) \
+    X(allocator_alloc, MAY_RECORD, w.allocator, w.stream, 30 << 20, &out.pointer) \
     X(allocator_begin_graph, LOCAL, w.allocator, 1) \
     X(allocator_create, LOCAL, rig.device, &out.allocator) \
-    X(allocator_destroy, DRIVER, w.allocator) \
-    X(allocator_empty_cache, DRIVER, w.allocator) \
+    X(allocator_destroy, MAY_RECORD, w.allocator) \
+    X(allocator_empty_cache, MAY_RECORD, w.allocator) \
     X(allocator_end_graph, LOCAL, (weir_allocator_begin_graph(w.allocator, 1), w.allocator)) \
-    X(allocator_free, DRIVER, w.allocator, w.cached) \
+    X(allocator_free, MAY_RECORD, w.allocator, w.cached) \
     X(allocator_record_stream, LOCAL, w.allocator, w.cached, w.idle) \
-    X(allocator_release_graph, DRIVER, graph_pool(), 1, &w.stream, 1) \
+    X(allocator_release_graph, MAY_RECORD, graph_pool(), 1, &w.stream, 1) \
     X(allocator_reset_stats, LOCAL, w.allocator, 0) \
     X(allocator_stats, LOCAL, w.allocator, SIZED(weir_allocator_stats_t)) \
     X(capture_begin, ENQUEUES, w.stream, 0) \
@@ -77,11 +79,11 @@ typedef enum {
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_PINNED_HOST, SIZE, &out.pointer) \
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_PINNED_HOST, (size_t)1 << 50, &out.pointer) \
     X(memory_collect, WAITS, rig.device) \
-    X(memory_defer, DRIVER, rig.device, &w.stream, 1, ignore, NULL) \
+    X(memory_defer, MAY_RECORD, rig.device, &w.stream, 1, ignore, NULL) \
     X(memory_find, LOCAL, rig.runtime, w.pinned, SIZED(weir_allocation_info_t)) \
     X(memory_free, DRIVER, rig.device, w.on_device) \
     X(memory_free, DRIVER, rig.device, w.pinned) \
-    X(memory_free_after, DRIVER, rig.device, w.pinned, &w.stream, 1) \
+    X(memory_free_after, MAY_RECORD, rig.device, w.pinned, &w.stream, 1) \
     X(memory_info, DRIVER, rig.device, &out.count, &(uint64_t){0}) \
     X(memory_register, DRIVER, rig.device, pages[1], SIZE, 0) \
     X(memory_unregister, WAITS, rig.device, pages[0], SHORT) \
@@ -124,12 +126,13 @@ typedef enum {
     X(stream_launch, ENQUEUES, w.stream, succeed, NULL, NULL) \
     X(stream_native, ENQUEUES, w.stream, &out.pointer) \
     X(stream_native, ENQUEUES, (weir_secondary_stream(rig.device, &out.stream), out.stream), &(void *){NULL}) \
-    X(stream_notify, DRIVER, w.stream, w.notifier, ignore_notice, NULL) \
+    X(stream_notify, MAY_RECORD, w.stream, w.notifier, ignore_notice, NULL) \
     X(stream_query, DRIVER, w.stream) \
     X(stream_recover, WAITS, w.stream, NULL, SHORT) \
     X(stream_recover, WAITS, w.stream, &by_force, SHORT) \
     X(stream_recover, WAITS, w.idle, NULL, SHORT) \
     X(stream_release, DRIVER, w.stream) \
+    X(stream_release, DRIVER, (weir_device_stop(rig.device, 0), w.stream)) \
     X(stream_shared, LOCAL, rig.device, WEIR_PRIORITY_NORMAL, &out.stream) \
     X(stream_submit, ENQUEUES, w.stream, return_code, &(int){0}, NULL) \
     X(stream_synchronize, WAITS, w.stream, SHORT) \
@@ -321,8 +324,9 @@ static void make_objects(scene_t scene) {
     w.idle = acquire("idle");
     w.remote = acquire_on(w.peer, "remote");
     w.foreign = native_of(acquire_on(guest_device(), "the framework's"));
-    if (scene == OWN_IMPORT) ok(weir_stream_import(rig.device, w.foreign, &w.stream));
-    if (scene != OWN_IMPORT) w.stream = acquire("named");
+    bool imports = scene == OWN_IMPORT || scene == FULL_IMPORT;
+    if (imports) ok(weir_stream_import(rig.device, w.foreign, &w.stream));
+    if (!imports) w.stream = acquire("named");
     w.event = new_event(WEIR_EVENT_TIMING);
     w.notifier = new_notifier();
     ok(weir_converter_register(rig.runtime, rig.device, &converter, &w.converter));
@@ -361,7 +365,7 @@ static void hang(scene_t scene) {
                           &(weir_work_t){sizeof(weir_work_t), NULL, &access, 1, NULL}));
     ok(weir_event_record(w.event, w.stream));
     if (rig.fake == NULL) return;
-    rig.fake->set(&(fake_settings_t){.queues_are_full = scene == FULL_QUEUE || scene == STUCK_ENQUEUE,
+    rig.fake->set(&(fake_settings_t){.queues_are_full = (scene & (FULL_QUEUE | STUCK_ENQUEUE | FULL_IMPORT)) != 0,
                                      .making_waits = scene == OTHER_RUNTIME,
                                      .waits_hold_a_lock = scene == LOCKED_DRIVER});
     if (scene == STUCK_ENQUEUE) {
@@ -429,11 +433,18 @@ CASE(beside_a_full_queue) {
     need_that(rig.fake != NULL, "a queue that fills");
     play(FULL_QUEUE);
     play(STUCK_ENQUEUE);
+    if (has_safe_events()) play(FULL_IMPORT);
 }
 
 CASE(beside_a_driver_that_is_locked) {
     need_that(rig.fake != NULL && strcmp(rig.name, "cuda") == 0, "the CUDA fake");
     play(LOCKED_DRIVER);
+
+    make_objects(LOCKED_DRIVER);
+    ok(weir_capture_begin(w.idle, 0));
+    hang(LOCKED_DRIVER);
+    (void)weir_runtime_close(rig.runtime, SHORT);
+    clean_up();
 }
 
 int main(int argc, char **argv) {

@@ -127,11 +127,16 @@ static weir_status_t check_ended(weir__timeline_t *timeline, uint64_t deadline) 
     return weir__is_retired(timeline) || has_only_its_owners_work(timeline) ? WEIR_OK : WEIR_ERROR_TIMEOUT;
 }
 
+static weir_status_t fail_in_use(void) {
+    return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "another thread is still in a call");
+}
+
 /* Weir may not ask an imported stream now, so work there that no event follows has no end that it can see. That is
  * harmless if the work cannot be using anything of Weir's. */
 static weir_status_t retire(weir__timeline_t *timeline, uint64_t deadline) {
     if (weir__is_retired(timeline)) return WEIR_OK;
     weir__capture_discard(timeline->stream); /* if the driver refused before */
+    if (weir__is_overdue(timeline->stream->device, WEIR__QUICK_CALLS)) return fail_in_use();
     weir__timeline_lock(timeline);
     bool safe = !weir__is_imported(timeline->stream) ||
                 weir__timeline_forget_unseen_locked(timeline, weir__memory_is_in_use(timeline->driver));
@@ -165,10 +170,6 @@ static weir_status_t free_resources(weir__device_t *device) {
     if (status == WEIR_OK && (atomic_load(&device->native_events) > 0 || weir__graphs_remain(device)))
         status = WEIR_NOT_READY;
     return status == WEIR_OK ? weir__memory_free_all(device) : status;
-}
-
-static weir_status_t fail_in_use(void) {
-    return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "another thread is still in a call");
 }
 
 /* These two can be repeated. TIMEOUT if something still runs. */

@@ -90,19 +90,13 @@ weir_status_t weir__event_recording(weir_event_t event, const weir__runtime_t *r
     return status;
 }
 
-typedef struct {
-    const weir__device_t *device;
-    bool recovered_only;
-} choice_t;
-
-static void forget_failure(void *object, void *arg) {
+/* Until its timeline is retired, the work behind a failed event may still run. */
+static void forget_failure(void *object, void *device) {
     event_t *event = object;
-    const choice_t *choice = arg;
     weir__mutex_lock(&event->lock);
     weir__recording_t recording = event->recording;
-    bool forgets = event->device == choice->device && recording.capture == 0 &&
-                   weir__is_fault(weir__outcome(recording.point)) &&
-                   (!choice->recovered_only || weir__is_retired(recording.point.timeline));
+    bool forgets = event->device == device && recording.capture == 0 &&
+                   weir__is_fault(weir__outcome(recording.point)) && weir__is_retired(recording.point.timeline);
     if (forgets) {
         event->recording = (weir__recording_t){0};
         atomic_store_explicit(&event->unfinished, NULL, memory_order_release);
@@ -111,8 +105,8 @@ static void forget_failure(void *object, void *arg) {
     if (forgets) weir__recording_release(recording);
 }
 
-void weir__events_forget_failures(weir__device_t *device, bool recovered_only) {
-    weir__table_visit(&events, weir__runtime_of(device), forget_failure, &(choice_t){device, recovered_only});
+void weir__events_forget_failures(weir__device_t *device) {
+    weir__table_visit(&events, weir__runtime_of(device), forget_failure, device);
 }
 
 static weir_status_t record(weir_event_t event, weir__stream_t *stream) {

@@ -8,7 +8,7 @@
 /* The present recording of an event, which the caller must release. INVALID_ARGUMENT if it is another runtime's. */
 weir_status_t weir__event_recording(weir_event_t event, const weir__runtime_t *runtime, weir__recording_t *out);
 
-/* Makes the device's failed events count as never recorded: all, or those of streams that have been recovered. */
-void weir__events_forget_failures(weir__device_t *device, bool recovered_only);
+/* Makes the device's failed events count as never recorded, if their streams have been recovered. */
+void weir__events_forget_failures(weir__device_t *device);
 
 #endif

@@ -41,8 +41,7 @@ static weir_status_t recover(weir__device_t *device, weir__stream_t *stream, con
     if (status == WEIR_OK) status = weir__driver_enter(device->driver);
     if (status == WEIR_OK)
         status = weir__driver_leave(device->driver, weir__recover(device, stream, &options, timeout));
-    if (status == WEIR_OK && (options.flags & WEIR_RECOVER_EVENTS) != 0)
-        weir__events_forget_failures(device, stream != NULL);
+    if (status == WEIR_OK && (options.flags & WEIR_RECOVER_EVENTS) != 0) weir__events_forget_failures(device);
     return status;
 }
 

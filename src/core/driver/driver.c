@@ -221,6 +221,11 @@ weir_status_t weir__driver_submit(weir__device_t *device, const weir__native_str
     return weir__unbind(&binding, code == 0 ? WEIR_OK : translate(&binding, code));
 }
 
+void weir__device_activate(weir__device_t *device) {
+    weir__binding_t binding;
+    if (!atomic_load(&device->active)) (void)weir__unbind(&binding, weir__bind(&binding, device, NULL));
+}
+
 static int call_init(void *binding, void *native) {
     const weir__device_t *device = ((weir__binding_t *)binding)->device;
     const weir_config_t *config = &device->driver->config;

@@ -47,6 +47,7 @@ typedef enum {
     WEIR__STREAM_CALLS,
     WEIR__ALLOCATIONS,
     WEIR__UNPINNINGS,
+    WEIR__RECORDS,
     WEIR__CALL_KINDS
 } weir__call_kind_t;
 
@@ -188,6 +189,9 @@ weir_status_t weir__bind_relaxed(weir__binding_t *out, weir__device_t *device, c
 
 /* The id of the stream's capture, or 0. A fault counts as none, and is left for the next call to find. */
 weir_status_t weir__driver_capture_of(weir__device_t *device, const weir__native_stream_t *stream, uint64_t *out);
+
+/* Has the driver set the device up, unless it has. A failure is left for the next call to find. */
+void weir__device_activate(weir__device_t *device);
 
 /* Makes a native stream, and has the user's `init_stream` set it up. */
 weir_status_t weir__driver_create_stream(weir__device_t *device, const weir__native_stream_t *reporter,

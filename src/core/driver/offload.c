@@ -87,10 +87,10 @@ static bool await_end(call_t *call, uint64_t deadline) {
 
 static weir_status_t fail_held_up(weir__call_kind_t kind) {
     static const char *const calls[WEIR__CALL_KINDS] = {"its calls", "its stream calls", "the allocation",
-                                                        "the unpinning"};
+                                                        "the unpinning", "the record"};
     return WEIR__FAIL(WEIR_ERROR_TIMEOUT,
                       "the driver holds up %s, as it may while the device's other work runs or while another thread "
-                      "synchronizes the device; let that work end, or abort it",
+                      "synchronizes the device; wait for that work to end",
                       calls[kind]);
 }
 
@@ -134,6 +134,6 @@ weir_status_t weir__driver_release(weir__device_t *device, weir__object_t what, 
     release_t it = {device, what, object};
     if (!weir__offloads_all(device)) return release(&it);
     bool began = false;
-    weir_status_t status = weir__offload(device, &how, &it, 0, &began);
+    weir_status_t status = weir__offload(device, &how, &it, weir__limit(device->driver), &began);
     return status == WEIR_ERROR_TIMEOUT && began ? WEIR_OK : status;
 }

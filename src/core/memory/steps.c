@@ -82,7 +82,8 @@ weir_status_t weir__queue_host_part(weir__stream_t *stream, const weir__step_t *
 
 weir_status_t weir__after_enqueue(weir__stream_t *stream, weir_status_t status, bool any_queued) {
     if (!any_queued || status == WEIR_OK || weir__is_fault(status) || status == WEIR_ERROR_CAPTURING) return status;
-    if (weir__stream_drain(stream) != WEIR_ERROR_TIMEOUT) return WEIR_ERROR_UNSUPPORTED;
+    bool ran_out = status == WEIR_ERROR_TIMEOUT || weir__is_overdue(stream->device, WEIR__ALLOCATIONS);
+    if (!ran_out && weir__stream_drain(stream) != WEIR_ERROR_TIMEOUT) return WEIR_ERROR_UNSUPPORTED;
     weir__timeline_t *timeline = weir__timeline_of(stream);
     weir__saved_error_t fault = weir__error_save(
         WEIR__FAIL(WEIR_ERROR_STREAM_FAULT, "only part of a copy was queued when enqueue_timeout ran out"));

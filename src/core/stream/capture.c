@@ -97,9 +97,18 @@ weir_status_t weir__capture_end(weir__stream_t *stream, weir__graph_t **out) {
     return status;
 }
 
-void weir__capture_discard(weir__stream_t *stream) {
-    weir__graph_t *graph = weir__can(stream->device, WEIR_CAP_CAPTURE) ? weir__graph_claim(stream) : NULL;
+static weir_status_t discard(void *arg) {
+    weir__stream_t *stream = *(weir__stream_t **)arg;
+    weir__graph_t *graph = weir__graph_claim(stream);
     if (graph != NULL && end(graph, stream) == WEIR_OK) weir__graph_release(graph);
+    return WEIR_OK;
+}
+
+void weir__capture_discard(weir__stream_t *stream) {
+    static const weir__offload_t how = {WEIR__QUICK_CALLS, sizeof(weir__stream_t *), discard, NULL};
+    if (atomic_load(&weir__open_captures) == 0) return;
+    (void)(weir__offloads_all(stream->device) ? weir__offload(stream->device, &how, &stream, 0, NULL)
+                                              : discard(&stream));
 }
 
 void weir__capture_discard_if_released(weir__stream_t *stream) {

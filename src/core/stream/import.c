@@ -35,14 +35,28 @@ static bool may_run(weir__timeline_t *timeline) {
     return may;
 }
 
+static weir_status_t mark_failed(void *end) {
+    weir__timeline_t *timeline = ((weir__sync_point_t *)end)->timeline;
+    if (weir__is_fault(weir__mark_for_stop(timeline->stream))) weir__timeline_note_refusal(timeline);
+    return WEIR_OK;
+}
+
+static void let_go(void *end, bool late) {
+    (void)late;
+    weir__timeline_release(((weir__sync_point_t *)end)->timeline);
+}
+
+/* No waiter records behind a fault. */
 static void follow_failed(weir__sync_point_t end) {
-    weir__stream_t *stream = end.timeline->stream;
+    static const weir__offload_t how = {WEIR__RECORDS, sizeof end, mark_failed, let_go};
+    weir__device_t *device = end.timeline->stream->device;
     (void)weir__poll_stop(end, &(weir__lag_t){WEIR__CURRENT});
     if (!may_run(end.timeline)) return;
-    if (!stream->device->traits.may_mark) {
+    if (device->traits.may_mark) {
+        (void)weir__timeline_retain(end.timeline);
+        (void)weir__offload(device, &how, &end, device->traits.may_mark_at_once ? WEIR_FOREVER : 0, NULL);
+    } else {
         (void)weir__wait(end, WEIR__UNTIL_STOPPED, weir__deadline(WEIR__LONGEST_LAG));
-    } else if (weir__is_fault(weir__mark_for_stop(stream))) {
-        weir__timeline_note_refusal(end.timeline);
     }
 }
 

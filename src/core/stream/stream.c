@@ -209,6 +209,7 @@ WEIR__COLD weir_status_t weir__stream_make_native_locked(weir__stream_t *stream)
     OWN(stream)->making = true;
     weir__timeline_enter_locked(timeline, true);
     weir__stream_unlock(stream);
+    if (device->traits.stream_calls_block) weir__device_activate(device); /* which is slow, but waits for no work */
     weir_status_t status = weir__offload(
         device, &how, &timeline, device->traits.stream_calls_block ? weir__limit(device->driver) : WEIR_FOREVER, NULL);
     weir__stream_lock(stream);
