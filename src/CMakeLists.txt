@@ -37,6 +37,7 @@ set(weir_sources
   core/timeline/state.c
   core/timeline/timeline.c
   core/timeline/timepoint.c
+  core/wait/flush.c
   core/wait/poll.c
   core/wait/wait.c
   core/wait/waiter.c

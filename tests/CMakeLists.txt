@@ -40,6 +40,7 @@ add_executable(conformance
   conformance/faults.c
   conformance/foreign_captures.c
   conformance/graphs.c
+  conformance/launch_queues.c
   conformance/limits.c
   conformance/main.c
   conformance/memory.c
@@ -121,6 +122,18 @@ weir_add_profile(a3 acl libacl_rt.so NEW NEWEST CHIP="Ascend910_9391")
 weir_add_profile(310b acl libacl_rt.so NEW CHIP="Ascend310B4")
 weir_add_profile(310p acl libacl_rt.so NEW CHIP="Ascend310P3")
 weir_add_profile(910 acl libascendcl.so CHIP="Ascend910ProB")
+
+# For the real torch_npu and cuda.core, in `./run frameworks`.
+function(weir_add_framework_fake name file)
+  add_library(fake_${name} MODULE ${ARGN})
+  target_compile_definitions(fake_${name} PRIVATE NEW FRAMEWORK)
+  target_link_libraries(fake_${name} PRIVATE fake_engine ${CMAKE_DL_LIBS})
+  target_link_options(fake_${name} PRIVATE LINKER:-soname,${file})
+  set_target_properties(fake_${name} PROPERTIES PREFIX "" SUFFIX "" OUTPUT_NAME ${file} C_VISIBILITY_PRESET hidden
+                                                LIBRARY_OUTPUT_DIRECTORY fakes/${name}/lib64)
+endfunction()
+weir_add_framework_fake(torch_npu libascendcl.so fakes/acl.c fakes/acl_framework.c fakes/acl_operators.c fakes/acl_streams.c)
+weir_add_framework_fake(cuda_core libcuda.so.1 fakes/cuda.c fakes/cuda_framework.c)
 
 # These run on PoCL, whatever other OpenCL drivers the machine has.
 find_package(OpenCL)

@@ -220,7 +220,8 @@ struct weir_backend {
     weir_status_t (*stream_synchronize)(void *self, int device, const weir_backend_stream_t *stream);
 
     /* Holds later work until the event fires. It has been recorded, and is another device's only with
-     * WEIR_CAP_CROSS_DEVICE_WAIT. If it fails, the core fails this stream; the backend need not. */
+     * WEIR_CAP_CROSS_DEVICE_WAIT. If it fails, the core fails this stream; the backend need not. After UNSUPPORTED the
+     * core waits on the host. */
     weir_status_t (*stream_wait_event)(void *self, int device, const weir_backend_stream_t *stream, void *event);
 
     /* `flags` is 0, or WEIR_EVENT_TIMING with WEIR_CAP_TIMING. EXHAUSTED at the vendor's limit. */

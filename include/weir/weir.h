@@ -168,6 +168,14 @@ WEIR_API weir_status_t weir_runtime_backend(weir_runtime_t runtime, const char *
 /* [local] The version of the vendor's library, for people to read. The string is good until close. */
 WEIR_API weir_status_t weir_runtime_driver_version(weir_runtime_t runtime, const char **out_version);
 
+/* [local] Replaces `enqueue_timeout` for this thread's calls, in every runtime; 0 undoes that. Gives what it was. */
+WEIR_API uint64_t weir_set_enqueue_timeout(uint64_t timeout);
+
+/* [waits] For a process whose framework is about to shut the driver down, ahead of exit(). Call it after the last
+ * close. Weir's threads get 250 ms to leave the driver, and stay out of it, so what a close has left to them is never
+ * freed. They go on if this thread waits for Weir again, and after 10 s if a host function is still pending. */
+WEIR_API void weir_prepare_exit(void);
+
 /* ---- Devices ---- */
 
 /* Every call works without these, except weir_event_elapsed and weir_capture_begin. */
@@ -263,15 +271,42 @@ WEIR_API weir_status_t weir_stream_shared(weir_device_t device, weir_priority_t 
 /* [driver] Wraps a native stream of this device, NULL included. Release the handle when you are done.
  *
  * The stream stays yours. Weir never destroys, pools or rebuilds it, and touches it only in calls that name it. If you
- * queue launches on a thread of your own, flush them before each such call.
+ * queue launches for a thread of your own, use weir_stream_import_with.
  *
  * Keep the native stream alive until the release, and until the work that you have asked Weir about has ended. Queries,
  * synchronizes, notifications and deferred frees all ask. After TIMEOUT or NOT_READY a thread of Weir's may still be in
  * the driver, so ask Weir again, not the driver, whether that work has ended.
  *
- * Fails with INVALID_ARGUMENT, where the driver can tell, for a stream of another context, for CUDA's per-thread
- * stream, and for an out-of-order OpenCL queue; and with UNSUPPORTED on a CANN that has no failure callback. */
+ * Fails with INVALID_ARGUMENT, where the driver can tell, for a stream of another device or CUDA context, for CUDA's
+ * per-thread stream, and for an out-of-order OpenCL queue; and with UNSUPPORTED on a CANN that has no failure callback.
+ */
 WEIR_API weir_status_t weir_stream_import(weir_device_t device, void *native, weir_stream_t *out);
+
+/* Returns once all that the stream's owner had queued when this began is on the native stream. It runs on a worker with
+ * the device bound, one call at a time for each import. It may block and call the vendor, and make Weir's [local]
+ * calls.
+ *
+ * An error says that none of the rest will be launched. The stream then fails, with ABORTED after ABORTED and else with
+ * STREAM_FAULT; weir_host_error gives that a message. */
+typedef weir_status_t (*weir_flush_fn)(void *arg);
+
+/* How to import a stream. */
+typedef struct {
+    size_t struct_size;
+    const char *name;    /* as for acquire */
+    weir_flush_fn flush; /* optional: for an owner that launches from a queue, as torch_npu does */
+    void (*release)(
+        void *arg); /* optional: runs once after the last flush, on any thread, with a host function's rules */
+    void *arg;      /* passed to both */
+} weir_import_options_t;
+
+/* [driver] The same, with `options`, which is optional. After a failure no callback runs.
+ *
+ * Weir flushes before it relies on what is on the stream. A call with a timeout waits for that until its timeout, a
+ * call that enqueues until `enqueue_timeout`, and a query for 20 ms. Notifications and deferred frees do not wait for
+ * it. */
+WEIR_API weir_status_t weir_stream_import_with(weir_device_t device, void *native, const weir_import_options_t *options,
+                                               weir_stream_t *out);
 
 /* [local] The device's default stream. It is not the vendor's NULL stream, and is ordered with no other stream. Its
  * handle lives until close. */

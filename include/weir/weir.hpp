@@ -354,6 +354,10 @@ class device_ref : public handle<weir_device_t> {
     stream import_stream(void *native) const {
         return stream(detail::get<weir_stream_t>(weir_stream_import, *this, native));
     }
+    /* weir_stream_import_with */
+    stream import_stream(void *native, const weir_import_options_t &options) const {
+        return stream(detail::get<weir_stream_t>(weir_stream_import_with, *this, native, &options));
+    }
     /* weir_default_stream */
     stream_ref default_stream() const {
         return detail::get<weir_stream_t>(weir_default_stream, *this);

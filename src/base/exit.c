@@ -22,6 +22,7 @@ static _Atomic uint64_t exit_began;
 static _Atomic(weir__thread_t *) exiting_thread;
 static _Atomic unsigned registrations;
 static _Atomic bool awaits_first_call;
+static _Atomic bool prepared;
 static _Atomic(bool (*)(void)) is_needed;
 
 void weir__exit_guard_thread(void) {
@@ -49,6 +50,16 @@ static void hold_threads(void) {
     atomic_store(&exiting_thread, self);
 }
 
+void weir__exit_prepare(void) {
+    atomic_store(&prepared, true);
+    hold_threads();
+}
+
+static bool may_stay_asleep(void) {
+    bool (*is_busy)(void) = atomic_load(&is_needed);
+    return atomic_load(&prepared) && (is_busy == NULL || !is_busy());
+}
+
 static void forget_threads(void) {
     atomic_store(&inside, weir__thread()->driver_depth > 0);
     atomic_store(&exit_began, 0);
@@ -74,7 +85,8 @@ static bool is_exiting(void) {
 /* A handler that is registered during an exit runs when the present one returns. */
 static void sleep_during_exit(void) {
     for (uint64_t began; (began = atomic_load(&exit_began)) != 0; uv_sleep(1)) {
-        if (uv_hrtime() >= began + LONGEST_EXIT && atomic_compare_exchange_strong(&exit_began, &began, 0))
+        if (uv_hrtime() >= began + LONGEST_EXIT && !may_stay_asleep() &&
+            atomic_compare_exchange_strong(&exit_began, &began, 0))
             (void)atexit(hold_threads);
     }
 }

@@ -20,6 +20,9 @@ void weir__exit_guard_await(bool (*is_busy)(void));
 void weir__exit_guard_enter(void);
 void weir__exit_guard_leave(void);
 
+/* Does what the handler would, early. The threads then sleep until the device or this thread needs them. */
+void weir__exit_prepare(void);
+
 /* For a driver that says that it is gone before the handler has run. */
 void weir__exit_begin(void);
 

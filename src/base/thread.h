@@ -31,9 +31,10 @@ typedef struct {
     unsigned submit_depth;   /* likewise, submit functions */
     unsigned driver_depth;   /* likewise, driver calls, if it is `guarded`; these two are exit.c's */
     bool guarded;
-    unsigned fault_depth;   /* poll.c's */
-    unsigned offload_depth; /* these two are offload.h's */
-    uint64_t deadline;      /* of the timed call that it is in, or 0 */
+    unsigned fault_depth;     /* poll.c's */
+    unsigned offload_depth;   /* these three are offload.h's */
+    uint64_t enqueue_timeout; /* its own, or 0 */
+    uint64_t deadline;        /* of the timed call that it is in, or 0 */
     int32_t id;
     unsigned number; /* from 1, in the order in which threads first asked for it */
     weir__exit_hook_t *exit_hooks;

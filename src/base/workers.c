@@ -35,8 +35,8 @@ static void spin(weir__workers_t *workers) {
 }
 
 /* Needs the lock. False if this thread should end. */
-static bool await_job(weir__workers_t *workers) {
-    spin(workers);
+static bool await_job(weir__workers_t *workers, bool spins) {
+    if (spins) spin(workers);
     uint64_t deadline = weir__deadline(IDLE_TIME);
     while (workers->jobs == NULL && !workers->stopping && weir__condlock_wait_until(&workers->lock, deadline)) {
     }
@@ -56,8 +56,8 @@ static void serve(void *arg) {
     weir__workers_t *workers = arg;
     weir__exit_guard_thread();
     weir__lock(&workers->lock);
-    while (await_job(workers)) {
-        weir__job_t job = *workers->jobs;
+    for (weir__job_t job = {0}; await_job(workers, !job.is_rare);) {
+        job = *workers->jobs;
         workers->jobs = job.next;
         atomic_store_explicit(&workers->has_jobs, job.next != NULL, memory_order_relaxed);
         weir__unlock(&workers->lock);

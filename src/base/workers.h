@@ -11,6 +11,7 @@ typedef struct weir__job {
     struct weir__job *next;
     void (*run)(void *arg); /* the job may be posted again, or freed, once this has been entered */
     void *arg;
+    bool is_rare; /* so its worker does not spin for another afterwards */
 } weir__job_t;
 
 typedef struct {

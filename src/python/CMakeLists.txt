@@ -4,10 +4,10 @@ find_package(nanobind CONFIG REQUIRED)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp session.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp session.cpp torch_npu.cpp torch_npu_old_abi.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_include_directories(_core PRIVATE ..)
-target_link_libraries(_core PRIVATE weir::monitor)
+target_link_libraries(_core PRIVATE weir::monitor ${CMAKE_DL_LIBS})
 nanobind_add_stub(weir_stub MODULE _core OUTPUT _core.pyi PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core)
 add_custom_target(weir_python DEPENDS weir_stub weir_program)
 

@@ -8,6 +8,7 @@
 
 #include "python/gil.h"
 #include "python/session.h"
+#include "python/torch_npu.h"
 
 namespace nb = nanobind;
 
@@ -58,6 +59,18 @@ template <typename... In> auto bind(weir_status_t (*function)(In...)) {
 
 template <typename Out, typename... In, typename Call> auto bind_getter(Call function) {
     return [function](Python<In>... in) { return get<Out>(function, to_c<In>(in)...); };
+}
+
+// For a call that enqueues. Its limit comes last, and is 0 for the runtime's.
+template <typename... In> auto bind_limited(weir_status_t (*function)(In...)) {
+    return [function](Python<In>... in, uint64_t limit) {
+        call([&] {
+            const uint64_t before = weir_set_enqueue_timeout(limit);
+            const weir_status_t status = function(to_c<In>(in)...);
+            (void)weir_set_enqueue_timeout(before);
+            return status;
+        });
+    };
 }
 
 // For the garbage collector, to which a closed runtime or a fork is no error.
@@ -154,25 +167,47 @@ void add_streams(nb::module_ &module) {
         return get<weir_stream_t>(weir_stream_acquire, weir_device_t{device}, &options, timeout);
     });
     module.def("default_stream", bind_getter<weir_stream_t, weir_device_t>(weir_default_stream));
-    module.def("stream_import", bind_getter<weir_stream_t, weir_device_t, void *>(weir_stream_import));
+    module.def("stream_import", [](uint64_t device, uint64_t native, const nb::bytes &name) {
+        const weir_import_options_t options{sizeof options, name.size() > 0 ? name.c_str() : nullptr, nullptr, nullptr,
+                                            nullptr};
+        return get<weir_stream_t>(weir_stream_import_with, weir_device_t{device}, to_c<void *>(native), &options);
+    });
     module.def("stream_release", bind_quietly(weir_stream_release));
     module.def("stream_name", [](uint64_t id) { return nb::bytes(weir::stream_ref({id}).info().name); });
     module.def("stream_native", bind_getter<void *, weir_stream_t>(weir_stream_native));
     module.def("stream_query", bind(weir_stream_query));
     module.def("stream_synchronize", bind(weir_stream_synchronize));
-    module.def("stream_wait_event", bind(weir_stream_wait_event));
-    module.def("stream_wait_stream", bind(weir_stream_wait_stream));
+    module.def("stream_wait_event", bind_limited(weir_stream_wait_event));
+    module.def("stream_wait_stream", bind_limited(weir_stream_wait_stream));
     module.def("stream_abort", bind(weir_stream_abort));
     module.def("stream_recover", bind_recover(weir_stream_recover));
     module.def("event_create", bind_getter<weir_event_t, weir_device_t, uint32_t>(weir_event_create));
     module.def("event_destroy", bind_quietly(weir_event_destroy));
-    module.def("event_record", bind(weir_event_record));
+    module.def("event_record", bind_limited(weir_event_record));
     module.def("event_query", bind(weir_event_query));
     module.def("event_synchronize", bind(weir_event_synchronize));
     module.def("event_elapsed", [](uint64_t start, uint64_t end) {
         int64_t ns = 0;
         return call(weir_event_elapsed, weir_event_t{start}, weir_event_t{end}, &ns) ? std::optional(ns) : std::nullopt;
     });
+}
+
+void add_torch_npu(nb::module_ &module) {
+    nb::class_<TorchNpuStream>(module, "TorchNpuStream")
+        .def("__init__",
+             [](TorchNpuStream *self, const nb::bytes &library, int8_t device_type, int8_t device_index, int64_t id) {
+                 new (self) TorchNpuStream(library.c_str(), {device_type, device_index, id});
+             })
+        .def("native", [](const TorchNpuStream &self) { return to_python(self.native()); })
+        .def("join", [](const TorchNpuStream &self, const Session &session, uint64_t device, uint64_t native,
+                        const nb::bytes &name) {
+            weir_stream_t stream{};
+            call([&] {
+                return self.import({device}, to_c<void *>(native), name.size() > 0 ? name.c_str() : nullptr,
+                                   session.closed(), &stream);
+            });
+            return stream.id;
+        });
 }
 
 void add_memory(nb::module_ &module) {
@@ -217,10 +252,12 @@ NB_MODULE(_core, module) {
     nb::set_leak_warnings(false); // what the device may still touch at exit is kept on purpose
     nb::register_exception_translator(weir_python::translate);
     module.def("version", weir_version);
+    module.def("prepare_exit", weir_prepare_exit, nb::call_guard<nb::gil_scoped_release>());
     module.def("status_name", [](int status) { return weir_status_name(static_cast<weir_status_t>(status)); });
     weir_python::add_session(module);
     weir_python::add_devices(module);
     weir_python::add_streams(module);
+    weir_python::add_torch_npu(module);
     weir_python::add_memory(module);
     weir_python::add_tools(module);
 }

@@ -119,6 +119,7 @@ std::vector<Message> Session::take() const {
 void Session::close(uint64_t timeout) const {
     const weir_status_t status = without_gil([&] { return weir_runtime_close(runtime_, timeout); });
     if (status != WEIR_ERROR_CAPTURING) inbox_->for_the_log.reset();
+    *closed_ = status != WEIR_ERROR_CAPTURING;
     weir::check(status);
 }
 

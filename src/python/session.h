@@ -4,6 +4,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <atomic>
 #include <memory>
 #include <string>
 #include <vector>
@@ -28,6 +29,11 @@ class Session {
         return runtime_;
     }
 
+    // Set once `close` has returned.
+    std::shared_ptr<const std::atomic<bool>> closed() const {
+        return closed_;
+    }
+
     void notify(weir_stream_t stream, uint64_t token) const;
     void notify(weir_event_t event, uint64_t token) const;
 
@@ -45,6 +51,7 @@ class Session {
 
   private:
     std::shared_ptr<Inbox> inbox_;
+    std::shared_ptr<std::atomic<bool>> closed_ = std::make_shared<std::atomic<bool>>(false);
     weir::runtime_ref runtime_;
     weir_notifier_t notifier_{};
     int notifier_fd_ = -1;

@@ -28,6 +28,7 @@ typedef void (*failure_fn)(failure_t *failure);
 static const bad_range_t bad_range = {fake_devices, 4096, {0}};
 
 static bool initialised;
+static bool has_default_device; /* which most calls then bind to a thread that has no context */
 static failure_fn on_failure;
 static void (*on_life)(void *stream, bool created);
 static _Thread_local bool init_failed;
@@ -56,6 +57,7 @@ family_t acl_family(void) {
 }
 
 int fake_bound_device(void) {
+    if (context == NULL && has_default_device) context = &fake_devices[0];
     FAKE_REQUIRE(context != NULL);
     return (int)(context - fake_devices);
 }
@@ -167,10 +169,20 @@ FAKE_API(aclrtGetErrorCodeFromExceptionInfo, const failure_t *failure) {
 
 /* ---- Process and devices ---- */
 
+static bool names_default_device(const char *path) {
+    char text[1024] = "";
+    FILE *file = fopen(path, "r");
+    if (file == NULL) return false;
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    (void)fclose(file);
+    return strstr(text, "defaultDevice") != NULL;
+}
+
 /* acl.cpp:382 */
 FAKE_API(aclInit, const char *config) {
     FAKE_ENTER_REGARDLESS();
-    FAKE_REQUIRE(config == NULL);
+    FAKE_REQUIRE_OF_WEIR(config == NULL);
+    if (!initialised && config != NULL) has_default_device = names_default_device(config);
     if ((init_failed = injected != 0)) return acl_fail(injected);
     int code = initialised ? 100002 : 0;
     initialised = true;
@@ -182,7 +194,7 @@ FAKE_API(aclInit, const char *config) {
 WEIR_API const char *aclGetRecentErrMsg(void);
 const char *aclGetRecentErrMsg(void) {
     FAKE_ENTER_REGARDLESS();
-    FAKE_REQUIRE(context != NULL || init_failed);
+    FAKE_REQUIRE_OF_WEIR(context != NULL || init_failed);
     static _Thread_local char taken[sizeof pending_text];
     memcpy(taken, pending_text, sizeof taken);
     pending_text[0] = '\0';
@@ -211,7 +223,7 @@ FAKE_API(aclrtGetRunMode, int *mode) {
 
 FAKE_API(aclrtGetDeviceCount, uint32_t *count) {
     FAKE_ENTER();
-    FAKE_REQUIRE(initialised);
+    FAKE_REQUIRE_OF_WEIR(initialised);
     *count = fake_settings.no_devices ? 0 : FAKE_DEVICES;
     return 0;
 }
@@ -227,8 +239,8 @@ FAKE_API(aclrtSetDevice, int32_t device) {
 
 FAKE_API(aclrtGetDevice, int32_t *device) {
     FAKE_ENTER();
-    if (context == NULL) return 107002;
-    *device = fake_bound_device();
+    if (context == NULL && !has_default_device) return 107002;
+    *device = context != NULL ? fake_bound_device() : 0;
     return 0;
 }
 
@@ -251,7 +263,8 @@ FAKE_API(aclrtSetCurrentContext, void *wanted) {
 FAKE_API(aclrtDeviceTaskAbort, int32_t index, uint32_t milliseconds) {
     FAKE_ENTER();
     fake_device_t *device = &fake_devices[index];
-    FAKE_REQUIRE(acl_family() == FAMILY_A2 && milliseconds > 0);
+    FAKE_REQUIRE(acl_family() == FAMILY_A2);
+    FAKE_REQUIRE_OF_WEIR(milliseconds > 0);
     if ((device->state & DEAD) != 0) return acl_fail(LOST_HEARTBEAT);
     device->error = DEVICE_ABORTING;
     for (fake_stream_t *stream = fake_streams; stream != NULL; stream = stream->next) {
@@ -300,7 +313,7 @@ FAKE_API(aclrtMemUceRepair, int32_t device, bad_range_t *ranges, size_t count) {
  * :2745). The alignment and the pinned memory that queued copies need are from the vendor's manual. */
 FAKE_API(aclrtMalloc, void **out, size_t size, int policy) {
     FAKE_ENTER();
-    FAKE_REQUIRE(policy == 0);
+    FAKE_REQUIRE_OF_WEIR(policy == 0);
     return (*out = fake_allocate(FAKE_ON_DEVICE, size, 0)) != NULL ? 0 : acl_fail(207001);
 }
 
@@ -323,7 +336,7 @@ FAKE_API(aclrtFreeHost, void *pointer) {
 
 FAKE_API(aclrtGetMemInfo, int kind, size_t *free_bytes, size_t *total_bytes) {
     FAKE_ENTER();
-    FAKE_REQUIRE(kind == 1);
+    FAKE_REQUIRE_OF_WEIR(kind == 1);
     *free_bytes = FAKE_MEMORY - fake_device()->stats.live_bytes;
     *total_bytes = FAKE_MEMORY;
     return 0;
@@ -371,8 +384,8 @@ FAKE_API(aclrtMemcpy, void *dst, size_t room, const void *src, size_t size, int 
 FAKE_API(aclrtMemcpyAsync, void *dst, size_t room, const void *src, size_t size, int kind, void *stream) {
     FAKE_ENTER();
     check_copy(dst, room, src, size, kind);
-    FAKE_REQUIRE(kind == 3 || fake_locate(kind == 1 ? src : dst, size) == FAKE_PINNED);
-    FAKE_REQUIRE((uintptr_t)dst % 64 == 0 && (uintptr_t)src % 64 == 0);
+    FAKE_REQUIRE_OF_WEIR(kind == 3 || fake_locate(kind == 1 ? src : dst, size) == FAKE_PINNED);
+    FAKE_REQUIRE_OF_WEIR((uintptr_t)dst % 64 == 0 && (uintptr_t)src % 64 == 0);
     return fake_enqueue(fake_stream(stream), (fake_command_t){FAKE_COPY, .dst = dst, .src = src, .size = size});
 }
 
@@ -429,8 +442,8 @@ FAKE_API(aclrtHostUnregister, void *pointer) {
 }
 
 FAKE_API(aclsysGetVersionStr, char *package, char *version) {
-    FAKE_REQUIRE(strcmp(package, "runtime") == 0);
-    memset(version, 0, 128);
+    FAKE_REQUIRE_OF_WEIR(strcmp(package, "runtime") == 0);
+    memset(version, 0, fake_serves_framework ? 0 : 128); /* the room that Weir must give */
     memcpy(version, "9.0.0", 6);
     return 0;
 }

@@ -13,8 +13,8 @@ enum { SYNC = 0x1, PROGRESS = 0x2, TIME_LINE = 0x8, PLAIN = 0x100 };
 enum { QUEUE_DEPTH = 2048, STREAM_TIMEOUT = 507046, EVENT_TIMEOUT = 507047 };
 
 static uint64_t deadline_after(int32_t milliseconds) {
-    FAKE_REQUIRE(milliseconds > 0); /* -1 is allowed too, but could hang */
-    return uv_hrtime() + WEIR_MS(milliseconds);
+    FAKE_REQUIRE_OF_WEIR(milliseconds > 0); /* -1 is allowed too, but could hang */
+    return milliseconds < 0 ? WEIR_FOREVER : uv_hrtime() + WEIR_MS(milliseconds);
 }
 
 /* ---- Streams ---- */
@@ -88,6 +88,7 @@ FAKE_API(aclrtDestroyStream, void *handle) {
 /* It may return while a kernel runs (stream.cc:1517), so the stream must have been seen to end. */
 FAKE_API(aclrtDestroyStreamForce, void *handle) {
     FAKE_ENTER_REGARDLESS();
+    if (fake_serves_framework) (void)acl_stop(fake_stream(handle));
     destroy(handle);
     return injected;
 }
@@ -152,7 +153,7 @@ FAKE_API(aclrtSynchronizeStream, void *handle) {
 
 FAKE_API(aclrtSynchronizeStreamWithTimeout, void *handle, int32_t milliseconds) {
     FAKE_ENTER();
-    FAKE_REQUIRE(milliseconds > 0);
+    FAKE_REQUIRE(milliseconds != 0);
     return synchronize_stream(handle, milliseconds);
 }
 
@@ -160,7 +161,7 @@ FAKE_API(aclrtSynchronizeStreamWithTimeout, void *handle, int32_t milliseconds) 
 
 static fake_event_t *own_event(void *handle) {
     fake_event_t *event = fake_event(handle);
-    FAKE_REQUIRE(event->device == fake_bound_device());
+    FAKE_REQUIRE_OF_WEIR(event->device == fake_bound_device());
     return event;
 }
 
@@ -184,8 +185,8 @@ FAKE_API(aclrtCreateEvent, void **out) {
 
 FAKE_API(aclrtCreateEventWithFlag, void **out, uint32_t flags) {
     FAKE_ENTER();
-    FAKE_REQUIRE(flags == PROGRESS);
-    *out = fake_probe_create(PLAIN | PROGRESS);
+    FAKE_REQUIRE_OF_WEIR(flags == PROGRESS);
+    *out = flags == PROGRESS ? fake_probe_create(PLAIN | PROGRESS) : fake_event_create(SYNC | TIME_LINE);
     return 0;
 }
 
@@ -199,7 +200,7 @@ FAKE_API(aclrtDestroyEvent, void *event) {
 FAKE_API(aclrtRecordEvent, void *handle, void *stream) {
     FAKE_ENTER();
     fake_event_t *event = own_event(handle);
-    FAKE_REQUIRE(event->reusable || event->marker == NULL);
+    FAKE_REQUIRE_OF_WEIR(event->reusable || event->marker == NULL);
     FAKE_REQUIRE(event->is_probe || events_left() > 0);
     return fake_record(fake_stream(stream), event);
 }
@@ -241,7 +242,7 @@ FAKE_API(aclrtQueryEvent, void *event, int *status) {
 /* event.cc:880 */
 FAKE_API(aclrtQueryEventStatus, void *event, int *status) {
     FAKE_ENTER();
-    *status = reads_complete(event) ? 1 : 0;
+    *status = (fake_serves_framework && fake_event(event)->marker == NULL) || reads_complete(event) ? 1 : 0;
     return acl_fail(fake_device()->error);
 }
 
@@ -363,8 +364,8 @@ FAKE_API(aclrtStreamWaitEventWithTimeout, void *stream, void *event, int32_t sec
 /* Each record takes a hardware event of its own, and a wait is for the latest. */
 FAKE_API(aclrtCreateEventExWithFlag, void **out, uint32_t flags) {
     FAKE_ENTER();
-    FAKE_REQUIRE(flags != 0 && (flags & ~(unsigned)(SYNC | TIME_LINE)) == 0);
-    fake_event_t *event = *out = fake_event_create(flags);
+    FAKE_REQUIRE_OF_WEIR(flags != 0 && (flags & ~(unsigned)(SYNC | TIME_LINE)) == 0);
+    fake_event_t *event = *out = fake_event_create((flags & PROGRESS) != 0 ? SYNC : flags);
     event->reusable = true;
     return 0;
 }

@@ -18,7 +18,13 @@ enum {
     AUTO_FREE = 1,
     LARGEST_BATCH = 50000
 };
-enum { NON_BLOCKING = 1, BLOCKING_SYNC = 1, DISABLE_TIMING = 2, GREATEST_PRIORITY = -5, FIRST_HANDLE = 10 };
+enum { NON_BLOCKING = 1, BLOCKING_SYNC = 1, DISABLE_TIMING = 2, GREATEST_PRIORITY = -5 };
+
+#ifdef FRAMEWORK
+enum { FIRST_HANDLE = 0 }; /* cuda.core takes a device's handle for its ordinal, as real drivers allow */
+#else
+enum { FIRST_HANDLE = 10 };
+#endif
 
 typedef unsigned long long address_t;
 
@@ -75,8 +81,8 @@ static void *pointer_to(address_t address) {
 }
 
 int fake_bound_device(void) {
-    FAKE_REQUIRE(context != NULL);
-    return (int)(context - fake_devices);
+    FAKE_REQUIRE_OF_WEIR(context != NULL); /* a framework may destroy things without one */
+    return context != NULL ? (int)(context - fake_devices) : 0;
 }
 
 /* The default stream is ordered with every blocking one, which a capture cannot express. */
@@ -114,7 +120,7 @@ FAKE_API(cuInit, unsigned flags) {
 }
 
 FAKE_API(cuDriverGetVersion, int *version) {
-    *version = 12040;
+    *version = fake_serves_framework ? 13000 : 12040;
     return 0;
 }
 
@@ -145,8 +151,10 @@ FAKE_API(cuDeviceGetName, char *name, int size, int handle) {
 
 FAKE_API(cuDeviceGetAttribute, int *value, int attribute, int handle) {
     FAKE_ENTER();
-    FAKE_REQUIRE(device_of(handle) != NULL && (attribute == 78 || attribute == 91 || attribute == 115));
-    *value = attribute == 78 || !(attribute == 91 ? fake_settings.no_host_pointers : fake_settings.no_pools);
+    bool is_known = attribute == 78 || attribute == 91 || attribute == 115;
+    FAKE_REQUIRE_OF_WEIR(device_of(handle) != NULL && is_known);
+    *value =
+        attribute == 78 || (is_known && !(attribute == 91 ? fake_settings.no_host_pointers : fake_settings.no_pools));
     return 0;
 }
 
@@ -225,7 +233,7 @@ FAKE_API(cuStreamDestroy_v2, void *stream) {
     ENTER();
     (void)fake_await_drop(fake_stream(stream), 0);
     fake_stream_destroy(fake_stream(stream));
-    return context->error;
+    return fake_devices[fake_bound_device()].error;
 }
 
 static int query_stream(void *handle) {
@@ -278,7 +286,7 @@ FAKE_API(cuEventCreate, void **out, unsigned flags) {
 FAKE_API(cuEventDestroy_v2, void *event) {
     ENTER();
     fake_event_destroy(fake_event(event));
-    return context->error;
+    return fake_devices[fake_bound_device()].error;
 }
 
 FAKE_API(cuEventRecord, void *event, void *stream) {

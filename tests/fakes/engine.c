@@ -23,6 +23,8 @@ fake_stream_t *fake_streams;
 fake_capture_rules_t fake_capture_rules;
 bool (*fake_queue_is_blocked)(fake_stream_t *stream);
 int fake_code_after_exit;
+bool fake_serves_framework;
+bool fake_is_finalised;
 
 static uv_mutex_t lock;
 static uv_cond_t changed;
@@ -83,6 +85,10 @@ static uint64_t *count_of(const char *function) {
     return &calls[i].count;
 }
 
+bool fake_is_open(size_t gate) {
+    return gates_open[gate];
+}
+
 void fake_count(const char *what) {
     ++*count_of(what);
 }
@@ -98,11 +104,17 @@ int fake_enter(const char *function) {
     return fake_enter_anywhere(function);
 }
 
+static bool is_weirs_thread(void) {
+    char name[16] = "";
+    return pthread_getname_np(pthread_self(), name, sizeof name) == 0 && strncmp(name, "weir-", 5) == 0;
+}
+
 int fake_enter_anywhere(const char *function) {
     uv_mutex_lock(&lock);
     callers++;
     fake_count(function);
     if (exited && fake_code_after_exit == 0) fake_misuse("the library's state, which it has freed at exit", function);
+    if (fake_is_finalised && is_weirs_thread()) fake_misuse("the device, which its framework has reset", function);
     if (exited) return fake_code_after_exit;
     bool spared = strcmp(function, "xpu_stream_destroy") == 0 || strcmp(function, "cuStreamDestroy_v2") == 0;
     if (fake_settings.failing_one_in > 0 && !spared && draw() % fake_settings.failing_one_in == 0)
@@ -289,7 +301,7 @@ fake_stream_t *fake_stream(void *handle) {
     if (handle == NULL && device->default_stream == NULL) device->default_stream = start_stream();
     fake_stream_t *stream = handle != NULL ? handle : device->default_stream;
     FAKE_REQUIRE(stream->magic == LIVE_STREAM);
-    FAKE_REQUIRE(stream->device == fake_bound_device());
+    FAKE_REQUIRE_OF_WEIR(stream->device == fake_bound_device());
     return stream;
 }
 
@@ -410,8 +422,8 @@ fake_event_t *fake_probe_create(unsigned flags) {
 }
 
 static void forget_marker(fake_event_t *event, bool may_be_queued) {
-    FAKE_REQUIRE(event->device == fake_bound_device());
-    FAKE_REQUIRE(may_be_queued || event->marker == NULL || event->marker->commands == 0);
+    FAKE_REQUIRE_OF_WEIR(event->device == fake_bound_device());
+    FAKE_REQUIRE_OF_WEIR(may_be_queued || event->marker == NULL || event->marker->commands == 0);
     release_marker(event->marker);
     event->marker = NULL;
 }

@@ -142,6 +142,13 @@ extern int fake_code_after_exit;
 _Noreturn void fake_misuse(const char *condition, const char *function);
 #define FAKE_REQUIRE(condition) ((condition) ? (void)0 : fake_misuse(#condition, __func__))
 
+/* Set by a library that serves a real framework too, which does things that Weir never should. */
+extern bool fake_serves_framework;
+#define FAKE_REQUIRE_OF_WEIR(condition) FAKE_REQUIRE(fake_serves_framework || (condition))
+
+/* The framework has shut the driver down, so none of Weir's threads may call it any more. */
+extern bool fake_is_finalised;
+
 /* Begins a vendor function: takes the lock until it returns, counts it, and fails it if the test has asked for that. */
 int fake_enter(const char *function);
 void fake_leave(const int *entered);
@@ -225,6 +232,8 @@ void fake_graph_destroy(fake_graph_t *graph);                                 /*
 int fake_graph_number(const void *graph); /* from 1, and free again once it is destroyed; 0 if that is no graph */
 uint64_t fake_live_graphs(void);
 void fake_forget_graphs(void);
+
+bool fake_is_open(size_t gate);
 
 /* Counts something for fake_calls. */
 void fake_count(const char *what);

@@ -1,4 +1,4 @@
-"""A second runtime plays the framework, and the stream objects are stand-ins."""
+"""A second runtime plays the framework, and the stream objects are stand-ins for those that need a card."""
 
 import asyncio
 import ctypes
@@ -37,10 +37,8 @@ STAND_INS = {
     "ctypes": ctypes.c_void_p,
     "torch": lambda native: SimpleNamespace(native_handle=native, device_index=0),
     "torch.cuda": lambda native: SimpleNamespace(cuda_stream=native, device_index=0),
-    "torch_npu": lambda native: SimpleNamespace(npu_stream=native, device_index=0),
     "paddle": lambda native: SimpleNamespace(stream_base=SimpleNamespace(raw_stream=native)),
     "paddle.xpu": lambda native: SimpleNamespace(stream_base=SimpleNamespace(xpu_stream=native)),
-    "protocol": lambda native: SimpleNamespace(__cuda_stream__=lambda: (0, native)),
     "old protocol": lambda native: SimpleNamespace(__cuda_stream__=(0, native)),
 }
 
@@ -64,47 +62,16 @@ def test_a_joined_stream_can_be_awaited_on_any_driver(backend, any_device):
             assert back.count(9) == len(back)
 
 
-class QueuedStream:
-    """Like torch_npu's, its launches reach the driver only when the native handle is read."""
-
-    def __init__(self, stream):
-        self.stream, self.queued, self.gates = stream, 0, []
-
-    @property
-    def npu_stream(self):
-        self.gates += [weir.sim.gate(self.stream) for _ in range(self.queued)]
-        self.queued = 0
-        return self.stream.native_handle
-
-
-async def is_done(stream):
-    return not (await asyncio.wait([asyncio.ensure_future(stream)], timeout=0.02))[1]
-
-
-@pytest.mark.parametrize("how", ["query", "event", "wait_stream", "await", "synchronize"])
-def test_torch_npus_queue_is_flushed_first(device, theirs, how):
-    npu, ours = QueuedStream(theirs), device.acquire()
-    joined = device.join(npu)
-    npu.queued = 1
-    if how == "synchronize":
-        with pytest.raises(TimeoutError):
-            joined.synchronize(0)
-    else:
-        assert not {
-            "query": joined.query,
-            "event": lambda: joined.record_event().query(),
-            "wait_stream": lambda: ours.wait_stream(joined) or ours.query(),
-            "await": lambda: asyncio.run(is_done(joined)),
-        }[how]()
-    npu.gates[0].open()
-    joined.synchronize(30)
+class Protocol:
+    def __init__(self, native):
+        self.__cuda_stream__ = (0, native)
 
 
 def test_the_frameworks_object_lives_until_close(device, theirs):
-    npu = QueuedStream(theirs)
-    alive = weakref.ref(npu)
-    device.join(npu).close()
-    del npu
+    stream = Protocol(theirs.native_handle)
+    alive = weakref.ref(stream)
+    device.join(stream).close()
+    del stream
     assert alive() is not None
     device.runtime.close()
     assert alive() is None

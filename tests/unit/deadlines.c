@@ -24,6 +24,7 @@ typedef enum {
     LOCKED_DRIVER = 1 << 5, /* another thread waits for somebody else's stream, and holds CUDA's lock */
     FULL_IMPORT = 1 << 6,   /* as FULL_QUEUE, and it is an import */
     WAITS = (1 << 7) - 1,   /* the calls by their marks, as the scenes in which they must end */
+    NEVER = 0,              /* it would stop the process's workers; the test of the exit has it */
     LOCAL = WAITS,
     DRIVER = WAITS & ~LOCKED_DRIVER,
     MAY_RECORD = DRIVER & ~FULL_IMPORT,
@@ -121,6 +122,7 @@ typedef enum {
     X(stream_copy_peer, ENQUEUES, w.stream, w.peer, rig.device, RANGES(w.on_peer, w.on_device), 2) \
     X(stream_fill, ENQUEUES, w.stream, w.on_device, 1, SIZE) \
     X(stream_import, DRIVER, rig.device, w.foreign, &out.stream) \
+    X(stream_import_with, DRIVER, rig.device, w.foreign, NULL, &out.stream) \
     X(stream_info, LOCAL, w.stream, SIZED(weir_stream_info_t)) \
     X(stream_is_capturing, DRIVER, w.stream, &out.flag) \
     X(stream_launch, ENQUEUES, w.stream, succeed, NULL, NULL) \
@@ -159,6 +161,8 @@ typedef enum {
     X(host_error, LOCAL, 1, "text") \
     X(last_error, LOCAL, ) \
     X(last_vendor_code, LOCAL, ) \
+    X(prepare_exit, NEVER, ) \
+    X(set_enqueue_timeout, LOCAL, 0) \
     X(set_last_error, LOCAL, "text", 1) \
     X(sim_launch, ENQUEUES, NULL, NULL, NULL) \
     X(status_name, LOCAL, WEIR_OK) \

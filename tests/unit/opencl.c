@@ -144,7 +144,7 @@ CASE(a_null_import_takes_no_work) {
     expect_message("a bad queue");
 }
 
-CASE(a_queue_out_of_order_or_of_another_context_is_refused) {
+CASE(a_queue_out_of_order_or_of_another_device_is_refused) {
     cl_device_id device = NULL;
     weir_stream_t stream;
     assert_int_equal(
@@ -155,7 +155,7 @@ CASE(a_queue_out_of_order_or_of_another_context_is_refused) {
     expect_message("out of order");
     assert_int_equal(clReleaseCommandQueue(queue), 0);
     expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_import(need_second_device(), native_of(default_stream()), &stream));
-    expect_message("another context");
+    expect_message("another device");
 }
 
 CASE(a_call_that_fails_is_no_failed_command) {
@@ -237,7 +237,7 @@ int main(void) {
         TEST(blocked_host_functions_do_not_starve_the_device),
         TEST(runtimes_share_a_devices_context_and_devices_do_not),
         TEST(a_null_import_takes_no_work),
-        TEST(a_queue_out_of_order_or_of_another_context_is_refused),
+        TEST(a_queue_out_of_order_or_of_another_device_is_refused),
         TEST(a_call_that_fails_is_no_failed_command),
         TEST(a_marker_that_reads_complete_is_waited_for_before_anything_relies_on_it),
         TEST(a_submit_is_flushed),

@@ -14,6 +14,7 @@ enum { ALIGNMENT = 64 };
 typedef struct {
     void *marker;    /* NULL until it is recorded */
     uint64_t number; /* in its stream's ledger */
+    void *context;   /* of that stream */
 } event_t;
 
 /* Queues and events know their own device, so most slots have no use for its number. */
@@ -58,6 +59,30 @@ static weir_status_t await_marker(const weir__cl_session_t *session, int device,
 
 /* ---- Streams ---- */
 
+/* An import may be in a context of its owner's. A failure to tell is left for the next call to find. */
+static void *context_of(const weir__cl_session_t *session, int device, const weir_backend_stream_t *stream) {
+    void *context = weir__cl_context(session, device)->native;
+    if ((stream->flags & WEIR_BACKEND_STREAM_IMPORTED) != 0 && stream->native != NULL)
+        (void)session->api.clGetCommandQueueInfo(stream->native, WEIR__CL_QUEUE_CONTEXT, sizeof context, &context,
+                                                 NULL);
+    return context;
+}
+
+/* Memory and events serve one context. After this refusal the core waits on the host instead. */
+static weir_status_t check_context(const weir__cl_session_t *session, int device, const weir_backend_stream_t *stream,
+                                   const void *needed) {
+    if (needed == NULL) needed = weir__cl_context(session, device)->native;
+    return context_of(session, device, stream) == needed
+               ? WEIR_OK
+               : WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "the queue is in another context");
+}
+
+static weir_status_t stream_launch(void *self, int device, const weir_backend_stream_t *stream,
+                                   weir_backend_call_t *call) {
+    weir_status_t status = check_context(self, device, stream, NULL);
+    return status == WEIR_OK ? weir__cl_stream_launch(self, device, stream, call) : status;
+}
+
 static weir_status_t stream_create(void *self, int device, weir_priority_t priority,
                                    const weir_backend_options_t *options, weir_backend_stream_t *out) {
     const weir__cl_session_t *session = self;
@@ -79,19 +104,16 @@ static weir_status_t stream_destroy(void *self, int device, const weir_backend_s
 
 static weir_status_t check_import(void *self, int device, void *native) {
     const weir__cl_session_t *session = self;
-    void *context = NULL;
+    void *its_device = NULL;
     uint64_t properties = 0;
     if (native == NULL) return WEIR_OK;
     weir_status_t status =
-        WEIR__CL(session, clGetCommandQueueInfo, native, WEIR__CL_QUEUE_CONTEXT, sizeof context, &context, NULL);
+        WEIR__CL(session, clGetCommandQueueInfo, native, WEIR__CL_QUEUE_DEVICE, sizeof its_device, &its_device, NULL);
     if (status == WEIR_OK)
         status = WEIR__CL(session, clGetCommandQueueInfo, native, WEIR__CL_QUEUE_PROPERTIES, sizeof properties,
                           &properties, NULL);
     if (status != WEIR_OK) return status;
-    if (context != weir__cl_context(session, device)->native) {
-        return WEIR__INVALID(
-            "the queue is in another context; take the device's from one of its streams, with CL_QUEUE_CONTEXT");
-    }
+    if (its_device != session->devices[device].id) return WEIR__INVALID("the queue is another device's");
     if ((properties & WEIR__CL_QUEUE_OUT_OF_ORDER) == 0) return WEIR_OK;
     return WEIR__INVALID(
         "the queue runs its commands out of order; make it without CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE");
@@ -127,7 +149,8 @@ static weir_status_t stream_wait_event(void *self, int device, const weir_backen
         weir__cl_check(session, "clGetEventInfo", weir__cl_read_status(&session->api, source->marker, &state));
     if (status != WEIR_OK || state < 0) return status;
     if (state == WEIR__CL_COMPLETE) return WEIR__CL(session, clWaitForEvents, 1, &source->marker);
-    status = weir__cl_ledger_reserve(stream->state);
+    status = check_context(session, device, stream, source->context);
+    if (status == WEIR_OK) status = weir__cl_ledger_reserve(stream->state);
     if (status == WEIR_OK)
         status = WEIR__CL(session, clEnqueueBarrierWithWaitList, stream->native, 1, &source->marker, &barrier);
     if (status == WEIR_OK) (void)weir__cl_ledger_add(stream->state, &session->api, barrier);
@@ -155,6 +178,7 @@ static weir_status_t event_record(void *self, int device, const weir_backend_str
     const weir__cl_session_t *session = self;
     event_t *recorded = event;
     forget_marker(session, recorded);
+    recorded->context = context_of(session, device, stream);
     weir_status_t status = weir__cl_ledger_reserve(stream->state);
     if (status == WEIR_OK)
         status = WEIR__CL(session, clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &recorded->marker);
@@ -238,7 +262,8 @@ static weir_status_t stream_copy(void *self, int device, const weir_backend_stre
                                  const weir_backend_copy_t *copy) {
     weir__cl_session_t *session = self;
     void *event = NULL;
-    weir_status_t status = weir__cl_ledger_reserve(stream->state);
+    weir_status_t status = check_context(session, device, stream, NULL);
+    if (status == WEIR_OK) status = weir__cl_ledger_reserve(stream->state);
     if (status != WEIR_OK) return status;
     int code =
         session->api.clEnqueueSVMMemcpy(stream->native, false, copy->dst, copy->src, copy->size, 0, NULL, &event);
@@ -249,7 +274,8 @@ static weir_status_t stream_fill(void *self, int device, const weir_backend_stre
                                  size_t size) {
     weir__cl_session_t *session = self;
     void *event = NULL;
-    weir_status_t status = weir__cl_ledger_reserve(stream->state);
+    weir_status_t status = check_context(session, device, stream, NULL);
+    if (status == WEIR_OK) status = weir__cl_ledger_reserve(stream->state);
     if (status != WEIR_OK) return status;
     int code = session->api.clEnqueueSVMMemFill(stream->native, dst, &value, sizeof value, size, 0, NULL, &event);
     return enter(session, stream, "clEnqueueSVMMemFill", code, event);
@@ -282,7 +308,7 @@ const weir_backend_t *weir__opencl_entry(const weir_backend_host_t *host) {
         .memory_free = memory_free,
         .copy = copy_now,
         .event_query = event_query,
-        .stream_launch = weir__cl_stream_launch,
+        .stream_launch = stream_launch,
         .stream_copy = stream_copy,
         .stream_fill = stream_fill,
         .event_elapsed = event_elapsed,

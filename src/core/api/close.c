@@ -312,3 +312,7 @@ weir_status_t weir_runtime_close(weir_runtime_t runtime, uint64_t timeout) {
     weir__handle_release(retained);
     return WEIR__FINISH(status);
 }
+
+void weir_prepare_exit(void) {
+    weir__exit_prepare();
+}

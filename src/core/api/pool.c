@@ -2,6 +2,7 @@
 #include "base/arguments.h"
 #include "core/api/lease.h"
 #include "core/stream/import.h"
+#include "core/wait/flush.h"
 
 weir_status_t weir_default_stream(weir_device_t device, weir_stream_t *out) {
     WEIR__REQUIRE(out);
@@ -47,13 +48,47 @@ WEIR__HOT weir_status_t weir_stream_acquire(weir_device_t device, const weir_acq
     return WEIR__FINISH(weir__lease_create(retained, slot, out));
 }
 
+/* Takes over the reference to the device. The lease comes first, so that no failure has to take the callbacks back. */
+static weir_status_t import(weir__device_handle_t *retained, void *native, const weir_import_options_t *theirs,
+                            weir_stream_t *out) {
+    weir_import_options_t options;
+    weir__pool_slot_t *slot = NULL;
+    weir__launch_queue_t *queue = NULL;
+    weir_status_t status =
+        weir__struct_read(&options, sizeof options, theirs, WEIR__SIZE_THROUGH(weir_import_options_t, arg));
+    if (status == WEIR_OK && options.release != NULL && options.flush == NULL)
+        status = WEIR__INVALID("`release` needs a `flush`");
+    if (status == WEIR_OK && options.flush != NULL && (queue = weir__launch_queue_create(&options)) == NULL)
+        status = WEIR_ERROR_OUT_OF_MEMORY;
+    if (status == WEIR_OK) status = weir__pool_import(retained->device, native, options.name, &slot);
+    if (status != WEIR_OK) {
+        free(queue);
+        status = weir__annotate_device(retained->device, status);
+        weir__handle_release(retained);
+        return status;
+    }
+    weir__lease_t *lease = NULL;
+    status = weir__lease_create(retained, slot, out);
+    if (status == WEIR_OK && queue != NULL && (lease = weir__handle_retain(&weir__leases, out->id)) == NULL)
+        status = weir__handle_refuse(&weir__leases, out->id);
+    if (lease == NULL) free(queue);
+    if (lease == NULL) return status;
+    weir__launch_queue_attach(lease->stream, queue);
+    weir__handle_release(lease);
+    return WEIR_OK;
+}
+
 weir_status_t weir_stream_import(weir_device_t device, void *native, weir_stream_t *out) {
     WEIR__REQUIRE(out);
     WEIR__RETAIN_DEVICE(retained, device);
-    weir__pool_slot_t *slot = NULL;
-    weir_status_t status = weir__pool_import(retained->device, native, &slot);
-    return status == WEIR_OK ? WEIR__FINISH(weir__lease_create(retained, slot, out))
-                             : WEIR__FINISH_DEVICE(retained, status);
+    return WEIR__FINISH(import(retained, native, NULL, out));
+}
+
+weir_status_t weir_stream_import_with(weir_device_t device, void *native, const weir_import_options_t *options,
+                                      weir_stream_t *out) {
+    WEIR__REQUIRE(out);
+    WEIR__RETAIN_DEVICE(retained, device);
+    return WEIR__FINISH(import(retained, native, options, out));
 }
 
 WEIR__HOT weir_status_t weir_stream_release(weir_stream_t stream) {

@@ -22,6 +22,12 @@ weir_status_t weir_stream_info(weir_stream_t stream, weir_stream_info_t *out) {
     return WEIR__FINISH_STREAM(lease, status);
 }
 
+uint64_t weir_set_enqueue_timeout(uint64_t timeout) {
+    uint64_t before = weir__thread()->enqueue_timeout;
+    weir__thread()->enqueue_timeout = timeout;
+    return before;
+}
+
 bool weir_stream_is_live(weir_stream_t stream) {
     return weir__handle_lookup(&weir__leases, stream.id) != NULL;
 }

@@ -14,7 +14,9 @@ typedef struct {
 } call_t;
 
 uint64_t weir__limit(const weir__driver_t *driver) {
-    return weir__thread()->deadline != 0 ? weir__thread()->deadline : weir__deadline(driver->config.enqueue_timeout);
+    const weir__thread_t *thread = weir__thread();
+    if (thread->deadline != 0) return thread->deadline;
+    return weir__deadline(thread->enqueue_timeout != 0 ? thread->enqueue_timeout : driver->config.enqueue_timeout);
 }
 
 static weir_status_t run_without_limit(const weir__offload_t *how, void *arg) {

@@ -15,7 +15,7 @@ void weir__pool_destroy(weir__device_t *device);
 /* As the public calls, with their arguments checked and a name given. The slot is held until it is released. */
 weir_status_t weir__pool_acquire(weir__device_t *device, const weir_acquire_options_t *options, uint64_t timeout,
                                  weir__pool_slot_t **out);
-weir_status_t weir__pool_import(weir__device_t *device, void *native, weir__pool_slot_t **out);
+weir_status_t weir__pool_import(weir__device_t *device, void *native, const char *name, weir__pool_slot_t **out);
 weir_status_t weir__pool_info(weir__device_t *device, weir_pool_info_t *out);
 
 /* `publish` gives a stream its handle, under the pool's lock. */

@@ -205,7 +205,10 @@ void weir__pool_release(weir__pool_slot_t *slot) {
     bool cache =
         !weir__is_imported(stream) && !weir__is_observed(stream->device->driver) && deserved_state(stream) == IDLE;
     weir__stream_unlock(stream);
-    if (weir__is_imported(stream)) weir__import_leave(stream);
+    if (weir__is_imported(stream)) {
+        weir__import_leave(stream);
+        weir__launch_queue_detach(stream);
+    }
     _Atomic(weir__pool_slot_t *) *cached = &pool->cached[weir__thread_shard()].slot;
     if (cache) slot = atomic_exchange(cached, slot);
     if (slot != NULL) file(slot);

@@ -66,6 +66,7 @@ static weir_status_t enter_locked(weir__stream_t *stream, const weir__request_t 
     (*out)->may_be_captured = flags == WEIR__SUBMIT_FUNCTION
                                   ? weir__capture_is_open_locked(stream->timeline)
                                   : (flags & WEIR__NO_WORK) == 0 && weir__may_be_capturing_locked(stream->timeline);
+    (*out)->follows_queue = stream->launch_queue != NULL;
     if ((flags & WEIR__MAY_CAPTURE) != 0) weir__capture_allow_locked(stream->timeline, (flags & WEIR__ORDERED) != 0);
     if ((flags & WEIR__INLINE) != 0) OWN(stream)->running_inline = true;
     if ((flags & WEIR__FOR_A_WAIT) != 0) OWN(stream)->marking_for_wait = true;
@@ -146,13 +147,34 @@ static bool needs_marker_locked(const weir__stream_t *stream, unsigned flags) {
     return weir__is_imported(stream) && ((flags & WEIR__ORDERED) != 0 || !OWN(stream)->settings.leased);
 }
 
+/* An operation follows what the stream's owner had queued before it. A hidden marker stands for no call of the user's,
+ * so it needs only the values ahead of it flushed. */
+WEIR__OUTLINED static weir_status_t flush(weir__operation_t *operation, unsigned flags) {
+    weir__timeline_t *timeline = operation->timeline;
+    bool hidden = (flags & WEIR__HIDDEN) != 0;
+    uint64_t deadline = !hidden ? weir__limit(timeline->driver) : weir__thread()->guarded ? WEIR_FOREVER : 0;
+    weir__timeline_lock(timeline);
+    weir__sync_point_t point = {timeline, operation->value - hidden, NULL};
+    if (operation->value == 0) point = weir__timeline_next_locked(timeline);
+    weir_status_t status = weir__flush_locked(point, deadline, (flags & WEIR__DESPITE_FAULT) != 0);
+    if (status == WEIR_OK && hidden) weir__timeline_learn_locked(timeline, operation->value, WEIR__FLUSHED);
+    weir__timeline_unlock(timeline);
+    if (weir__is_fault(status)) return (void)weir__timeline_report(timeline), status;
+    if (status == WEIR_OK || (hidden && status == WEIR_NOT_READY)) return status;
+    if (status == WEIR_NOT_READY) return weir__fail_closed();
+    if (status != WEIR_ERROR_TIMEOUT) return status;
+    return hidden ? WEIR_NOT_READY : weir__fail_unqueued("its owner's launch queue is held up by earlier work");
+}
+
 weir_status_t weir__admit(weir__stream_t *stream, const weir__request_t *request, weir__aftermath_t *out) {
     unsigned flags = request->flags;
     weir__operation_t *operation = NULL;
     weir_status_t status = enter(stream, request, &operation);
     if (status != WEIR_OK) return status;
     weir__timeline_t *timeline = operation->timeline;
-    if (request->fn != NULL)
+    weir_status_t flushed = operation->follows_queue ? flush(operation, flags) : WEIR_OK;
+    if (flushed != WEIR_OK) flags |= WEIR__NO_WORK;
+    if (request->fn != NULL && flushed == WEIR_OK)
         status = operation->may_be_captured ? run_unless_refused(operation, flags, request->fn, request->arg)
                                             : request->fn(operation, request->arg);
     if (status != WEIR_OK) {
@@ -176,5 +198,5 @@ weir_status_t weir__admit(weir__stream_t *stream, const weir__request_t *request
     if ((flags & WEIR__FOR_A_WAIT) != 0) OWN(stream)->marking_for_wait = false;
     weir__timeline_leave_locked(timeline, (flags & WEIR__FOR_A_WAIT) == 0);
     weir__stream_unlock(stream);
-    return status;
+    return flushed != WEIR_OK ? flushed : status;
 }

@@ -4,7 +4,7 @@
 #include "core/stream/private.h"
 #include "core/wait/wait.h"
 
-weir_status_t weir__import_begin(weir__stream_t *stream, void *native) {
+weir_status_t weir__import_begin(weir__stream_t *stream, void *native, const char *name) {
     weir__stream_lock(stream);
     weir__timeline_t *timeline = stream->timeline;
     bool resumes = weir__has_native_locked(timeline) && !weir__is_closed_locked(timeline);
@@ -13,7 +13,7 @@ weir_status_t weir__import_begin(weir__stream_t *stream, void *native) {
     weir_backend_stream_t import = resumes ? timeline->native.backend : weir__native_import(native, 0);
     weir_status_t status = weir__driver_exchange_import(stream->device, NULL, &import);
     weir__stream_lock(stream);
-    weir__stream_hold_locked(stream, NULL, resumes);
+    weir__stream_hold_locked(stream, name != NULL ? name : "imported", resumes);
     if (status == WEIR_OK && resumes) weir__timeline_expose_locked(timeline);
     if (status == WEIR_OK && !resumes) weir__timeline_attach_locked(timeline, &import);
     weir__timeline_leave_locked(timeline, false);

@@ -6,7 +6,7 @@
 
 /* Makes a stream that nobody holds stand for the user's, and holds it, also on failure. Its timeline is new, or goes on
  * from an earlier import of the same native stream. The caller keeps the backend open. */
-weir_status_t weir__import_begin(weir__stream_t *stream, void *native);
+weir_status_t weir__import_begin(weir__stream_t *stream, void *native, const char *name);
 
 /* For the last call that names it, and so the last chance to learn when the work now there ends. */
 void weir__import_release(weir__stream_t *stream);

@@ -135,7 +135,7 @@ WEIR__OUTLINED static weir_status_t wait_on_the_host(weir__stream_t *stream, wei
         status = weir__wait_all(targets, 2, deadline, &(weir__timeline_t *){NULL});
         weir__timeline_release(targets[1].point.timeline);
         if (status != WEIR_ERROR_TIMEOUT || weir__remaining(deadline) > 0) continue;
-        (void)weir__fail_unqueued("the driver cannot queue a wait for another device, and this work has not ended");
+        (void)weir__fail_unqueued("the driver cannot queue a wait for this stream, and its work has not ended");
         return weir__annotate_stream(source.timeline->stream, status);
     }
     return weir__is_fault(weir__outcome(source)) ? WEIR_OK : status;
@@ -153,6 +153,8 @@ static weir_status_t wait_for(weir__stream_t *stream, weir__recording_t wait) {
     /* If this wait fails, recovery must see the healthy work ahead of it end before it aborts the stream. */
     if (weir__can(device, WEIR_CAP_ABORT)) weir__mark_end(stream, true);
     weir_status_t status = weir__enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE, enqueue_wait, &wait);
+    if (status == WEIR_ERROR_UNSUPPORTED && (status = wait_on_the_host(stream, wait.point)) == WEIR_OK)
+        status = weir__enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE, enqueue_wait, &wait);
     if (status != WEIR_ERROR_CAPTURING) return status;
     weir__error_t refusal = *weir__error();
     if (weir__poll(wait.point, WEIR__THOROUGH) == WEIR_OK) return WEIR_OK;

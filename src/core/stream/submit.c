@@ -40,13 +40,23 @@ static weir_status_t record_hidden(weir__operation_t *operation, void *arg) {
     return WEIR_OK;
 }
 
+/* A marker that needs a flush first is left to a waiter. */
+static bool leave_to_waiter(weir__stream_t *stream) {
+    weir__stream_lock(stream);
+    bool leaves = weir__needs_flush_locked(stream->timeline);
+    if (leaves) (void)weir__waiter_request_locked(weir__timeline_next_locked(stream->timeline), WEIR__TO_MARK);
+    weir__stream_unlock(stream);
+    return leaves;
+}
+
 WEIR__OUTLINED static weir_status_t mark(weir__stream_t *stream, unsigned flags, timed_t *timed) {
     const weir__device_t *device = stream->device;
     bool needed = (flags & WEIR__FOR_A_WAIT) != 0 && weir__is_imported(stream); /* nothing else can follow a release */
     if (!device->traits.may_mark || (!needed && atomic_load(&device->hidden_events[timed != NULL]) >=
                                                     device->description.max_events / HIDDEN_SHARE))
         return WEIR_ERROR_EXHAUSTED;
-    flags |= WEIR__ORDERED | (timed != NULL ? WEIR__TIMING_EVENT : WEIR__EVENT);
+    if (weir__is_imported(stream) && (flags & WEIR__FOR_A_WAIT) == 0 && leave_to_waiter(stream)) return WEIR_NOT_READY;
+    flags |= WEIR__HIDDEN | WEIR__ORDERED | (timed != NULL ? WEIR__TIMING_EVENT : WEIR__EVENT);
     return admit(stream, flags, record_hidden, timed);
 }
 
@@ -132,6 +142,8 @@ weir__sync_point_t weir__stream_target(weir__stream_t *stream, uint64_t deadline
     weir__timeline_t *timeline = weir__timeline_retain(stream->timeline);
     weir__sync_point_t end = weir__timeline_target_locked(timeline);
     if (deadline != 0) weir__timeline_want_locked(end);
+    if (stream->launch_queue != NULL)
+        (void)weir__flush_locked(end, deadline, false); /* the wait finds what went wrong */
     weir__stream_unlock(stream);
     /* Where there is no stream query, that lets a short wait do without a waiter. */
     if (stream->device->traits.may_mark_at_once && deadline != 0 &&
@@ -259,7 +271,7 @@ WEIR__OUTLINED weir_status_t weir__route_observed(weir__stream_t *stream, const 
 
 /* ---- The native stream ---- */
 
-/* False if the native stream is yet to be made, or may be about to go. */
+/* False if the native stream is yet to be made, may be about to go, or is behind a launch queue. */
 static bool expose(weir__stream_t *stream, bool admitted, void **out) {
     weir__stream_lock(stream);
     /* A query that is under way has relied on nobody having the native handle. */
@@ -269,7 +281,9 @@ static bool expose(weir__stream_t *stream, bool admitted, void **out) {
     weir__timeline_t *timeline = stream->timeline;
     bool recovering = weir__is_closed_locked(timeline) || OWN(stream)->recoveries > 0 ||
                       atomic_load(&stream->device->streams->recoveries) > 0;
-    bool ready = admitted || weir__is_imported(stream) || (weir__has_native_locked(timeline) && !recovering);
+    bool flushes = stream->launch_queue != NULL && weir__thread()->callback_depth == 0 &&
+                   weir__timeline_health(timeline) == WEIR_OK;
+    bool ready = admitted || (weir__is_imported(stream) ? !flushes : weir__has_native_locked(timeline) && !recovering);
     if (ready) {
         weir__timeline_expose_locked(timeline);
         *out = timeline->native.backend.native;

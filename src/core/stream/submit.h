@@ -17,6 +17,7 @@ enum {
     WEIR__REPLAYABLE = 1 << 8,     /* a capture may take it, which the operation then says; all else is refused there */
     WEIR__MAY_CAPTURE = 1 << 9,    /* it may begin or join a capture */
     WEIR__DESPITE_FAULT = 1 << 10, /* a marker that can show only that work has ended */
+    WEIR__HIDDEN = 1 << 11,        /* a marker of the core's own */
     WEIR__SUBMIT_FUNCTION = WEIR__SHARED | WEIR__REPLAYABLE | WEIR__MAY_CAPTURE
 };
 

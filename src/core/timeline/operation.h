@@ -50,6 +50,7 @@ struct weir__operation {
     weir__link_t order;
     weir__operation_kind_t kind;
     bool may_be_captured;
+    bool follows_queue; /* it must wait for a flush of the owner's launch queue */
     uint64_t work_count;
     weir__native_event_t *event; /* held by a marker or a wait */
     weir__resource_t *resource;  /* held */

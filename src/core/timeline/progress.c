@@ -14,6 +14,7 @@ WEIR__OUTLINED void weir__timeline_learn_locked(weir__timeline_t *timeline, uint
     if ((facts & WEIR__EXECUTED) != 0) raise_executed(timeline, value);
     if ((facts & WEIR__CONFIRMED) != 0) EDIT(timeline)->confirmed = weir__max(timeline->confirmed, value);
     if ((facts & WEIR__STOPPED) != 0) EDIT(timeline)->stopped = weir__max(timeline->stopped, value);
+    if ((facts & WEIR__FLUSHED) != 0) EDIT(timeline)->flushed = weir__max(timeline->flushed, value);
     if ((facts & WEIR__NEEDS_QUIESCE) != 0) EDIT(timeline)->needs_quiesce = true;
     weir__timeline_advance_locked(timeline);
     weir__timepoints_fire_locked(timeline);

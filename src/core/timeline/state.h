@@ -113,4 +113,9 @@ bool weir__may_run_a_graph_locked(weir__timeline_t *timeline);
 /* Whether replacing it may have the backend destroy a stream, as it may for an import that has had host functions. */
 bool weir__has_streams_to_destroy(weir__timeline_t *timeline);
 
+/* Whether its owner's launch queue may hold work that comes before some value. */
+static inline bool weir__needs_flush_locked(weir__timeline_t *timeline) {
+    return timeline->stream->launch_queue != NULL && timeline->flushed < timeline->submitted;
+}
+
 #endif

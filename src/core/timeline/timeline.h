@@ -29,6 +29,7 @@ struct weir__stream {
     _Atomic bool has_accesses;                        /* likewise: its timeline has pending ones */
     bool held;                                        /* some handle of it is live */
     weir__timeline_t *timeline;
+    struct weir__launch_queue *launch_queue; /* of an import's owner, or NULL */
     uint64_t generation;
     uint64_t work_submitted;
     uint64_t work_completed;
@@ -108,6 +109,7 @@ struct weir__timeline {
     uint64_t wanted;            /* somebody waits for this value, and it has no marker */
     uint64_t stopped;           /* the driver has said that everything up to here has ended, well or not */
     uint64_t confirmed;         /* and of the whole stream, that everything up to here has succeeded */
+    uint64_t flushed;           /* what the launch queue held up to here is on the native stream */
     unsigned submitters;        /* threads that may add work */
     unsigned users;             /* other threads that use the native stream or the operations */
     bool made;
@@ -154,7 +156,7 @@ struct weir__timeline {
     bool dropping;
     bool has_dropped_callbacks;
     weir__timeline_t *next_failed;
-    uint64_t waiter_room[45]; /* so that a wait, and a close, need no memory */
+    uint64_t waiter_room[50]; /* so that a wait, and a close, need no memory */
 };
 
 /* Starts a zeroed stream, with a timeline and no native stream; and ends one, however far it got. */
@@ -252,7 +254,13 @@ void weir__timeline_count_work_locked(weir__sync_point_t until);
 void weir__timeline_assume_work_locked(weir__timeline_t *timeline);
 
 /* Takes in what the driver has said of everything up to a value. */
-enum { WEIR__EXECUTED = 1 << 0, WEIR__CONFIRMED = 1 << 1, WEIR__STOPPED = 1 << 2, WEIR__NEEDS_QUIESCE = 1 << 3 };
+enum {
+    WEIR__EXECUTED = 1 << 0,
+    WEIR__CONFIRMED = 1 << 1,
+    WEIR__STOPPED = 1 << 2,
+    WEIR__NEEDS_QUIESCE = 1 << 3,
+    WEIR__FLUSHED = 1 << 4
+};
 void weir__timeline_learn_locked(weir__timeline_t *timeline, uint64_t value, unsigned facts);
 
 /* For a host function that begins, and for one that has shown progress. */

@@ -106,8 +106,15 @@ weir_status_t weir__check_not_capturing(weir__stream_t *stream, const char *reas
 static weir_status_t call_driver_locked(weir__timeline_t *timeline, const weir__operation_t *marker, weir__asking_t how,
                                         uint64_t *covers) {
     if (marker != NULL ? timeline->closed : !weir__timeline_is_reachable_locked(timeline)) return WEIR_NOT_READY;
-    weir__native_event_t *event = marker != NULL ? weir__native_event_retain(marker->event) : NULL;
     *covers = marker != NULL ? marker->value : timeline->reserved != 0 ? timeline->reserved - 1 : timeline->submitted;
+    if (marker == NULL && weir__needs_flush_locked(timeline)) {
+        weir_status_t status = weir__flush_request_locked(timeline);
+        *covers = weir__min(*covers, timeline->flushed);
+        /* A synchronize would prove nothing new, again and again. A query may still find a fault. */
+        if (status != WEIR_OK || (how != WEIR__BY_QUERY && *covers <= timeline->stopped))
+            return status != WEIR_OK ? status : WEIR_NOT_READY;
+    }
+    weir__native_event_t *event = marker != NULL ? weir__native_event_retain(marker->event) : NULL;
     weir__timeline_unlock(timeline);
 
     bool quiescing = how == WEIR__BY_QUIESCE;
@@ -324,6 +331,8 @@ static void ask_source(weir__timeline_t *timeline) {
     weir__thread()->fault_depth++;
     (void)weir__poll_driver(source, false, &(weir__lag_t){WEIR__CURRENT});
     weir__thread()->fault_depth--;
+    if (weir__has_failed(source.timeline) && !weir__has_failed(timeline)) /* another thread is still passing it on */
+        weir__propagation_await(timeline->driver, WEIR_FOREVER);
     weir__timeline_release(source.timeline);
 }
 

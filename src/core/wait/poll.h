@@ -6,6 +6,7 @@
 #include "core/timeline/capture.h"
 #include "core/timeline/fault.h"
 #include "core/timeline/operation.h"
+#include "core/wait/flush.h"
 
 /* ---- Whether a stream is capturing a graph ---- */
 

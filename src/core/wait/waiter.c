@@ -513,7 +513,7 @@ bool weir__is_awaited_locked(weir__timeline_t *timeline) {
         goal = weir__max(goal, timeline->waiter->to_confirm);
         goal = weir__max(goal, weir__max(duties[RECORD].goal, duties[STREAM].goal));
     }
-    return clamp(timeline, goal) > atomic_load(&timeline->executed);
+    return clamp(timeline, goal) > atomic_load(&timeline->executed) || weir__is_flushing_locked(timeline);
 }
 
 bool weir__waiter_may_answer(weir__timeline_t *timeline, weir__lag_t lag, uint64_t now) {

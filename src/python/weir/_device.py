@@ -8,6 +8,7 @@ from . import _core, _frameworks, _waiting
 from ._arguments import decode, encode, integer, nanoseconds, recovery_flags
 from ._memory import Allocation, Buffer, Pinned
 from ._stream import Event, Stream
+from ._torch_npu import TorchNpuStream
 
 if TYPE_CHECKING:
     from ._memory import HostBuffer
@@ -46,16 +47,21 @@ class Device:
         text, high = encode(name), integer("priority", priority, signed=True) < 0
         return _waiting.acquire(lambda ns: Stream(self, _core.stream_acquire(self._id, text, high, ns)), timeout)
 
-    def join(self, stream: object) -> Stream:
+    def join(self, stream: object, name: str | None = None) -> Stream:
         """Wrap a stream that somebody else owns, to wait for it, watch it or order Weir's streams with it.
 
-        It takes a native handle as an integer, a stream of torch, torch_npu or Paddle, or an object with
-        `__cuda_stream__`. An object is kept alive until the runtime closes; behind an integer, you keep it alive.
+        It takes a native handle as an integer, a stream of torch, torch_npu or Paddle, a PyOpenCL queue, or an object
+        with `__cuda_stream__`. An object is kept alive until the runtime closes; behind an integer, you keep it alive.
         """
-        native = _frameworks.native_handle(stream)
         if (index := _frameworks.device_index(stream)) not in (None, self.index):
             raise ValueError(f"the stream is on device {index}, and this is device {self.index}")
-        joined = Stream(self, _core.stream_import(self._id, native), stream if _frameworks.has_queue(stream) else None)
+        if _frameworks.is_torch_npus(stream):
+            theirs = _frameworks.torch_npu_stream(stream)
+            joined: Stream = TorchNpuStream(self, theirs, encode(name))
+            native = theirs.native()
+        else:
+            native = _frameworks.native_handle(stream)
+            joined = Stream(self, _core.stream_import(self._id, native, encode(name)))
         if not isinstance(stream, int):
             self._dispatcher.kept.setdefault(("stream", native), stream)
         self._dispatcher.close_first_at_exit(type(stream))

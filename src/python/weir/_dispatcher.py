@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -80,13 +81,16 @@ class Dispatcher:
         patience = None if self._close_timeout is None else 2.0  # for a close that Ctrl-C has left running
         if self.begin_close():
             self._thread.join(patience)
+            if "torch_npu" in sys.modules and not any(thread.name == "weir" for thread in threading.enumerate()):
+                _core.prepare_exit()  # its exit handler is next, and resets the devices
 
     def _run(self) -> None:
         while (timeout := self._close_timeout) is None:
             self.session.wait()
             self._deliver()
         _waiting.complete(self._closed, lambda: self._finish(timeout))
-        atexit.unregister(self._close_at_exit)
+        if "torch_npu" not in sys.modules:  # else the close may have left work to a thread of Weir's
+            atexit.unregister(self._close_at_exit)
 
     def _finish(self, timeout: int) -> None:
         try:

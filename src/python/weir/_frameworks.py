@@ -1,15 +1,32 @@
 """Finding the native handle of somebody else's stream, without importing the framework."""
 
 import ctypes
+import os
+import sys
 from typing import Any
 
 from . import _core
 from ._arguments import integer
 
 
-def has_queue(stream: object) -> bool:
-    """torch_npu launches from a thread of its own, and empties that queue whenever `npu_stream` is read."""
-    return hasattr(stream, "npu_stream")
+def is_torch_npus(stream: object) -> bool:
+    """It is told without reading the native handle, which would empty torch_npu's launch queue with the GIL held."""
+    return "torch_npu" in sys.modules and getattr(_place_of(stream), "type", None) == "npu"
+
+
+def torch_npu_stream(stream: Any) -> _core.TorchNpuStream:
+    library = os.path.join(sys.modules["torch_npu"].__path__[0], "lib", "libtorch_npu.so")
+    return _core.TorchNpuStream(os.fsencode(library), stream.device_type, stream.device_index, stream.stream_id)
+
+
+def start_torch_npu(backends: str) -> None:
+    """It must be the first to initialise ACL, and cannot start afterwards."""
+    torch_npu: Any = sys.modules.get("torch_npu")
+    names = {name.strip() for name in backends.lower().split(",")}
+    if names & {"", "auto"}:
+        names = {name.strip() for name in (os.environ.get("WEIR_BACKEND") or "auto").lower().split(",")}
+    if torch_npu is not None and names & {"auto", "acl"} and torch_npu.npu.is_available():
+        torch_npu.npu.init()
 
 
 def _place_of(stream: Any) -> Any:
@@ -36,7 +53,7 @@ def native_handle(stream: Any) -> int:
         raise ValueError("this stream is the CPU's")
     if hasattr(stream, "stream_base"):
         return _of_paddle(stream)
-    for name in ("npu_stream", "cuda_stream"):
+    for name in ("cuda_stream", "int_ptr"):
         if (handle := getattr(stream, name, None)) is not None:
             return integer(name, handle)
     if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
@@ -50,7 +67,7 @@ def native_handle(stream: Any) -> int:
         return integer("a native stream", stream)
     raise TypeError(
         f"cannot join a {type(stream).__name__}: give a native handle as an integer, a stream of torch, torch_npu or "
-        "Paddle, or an object with __cuda_stream__"
+        "Paddle, a PyOpenCL queue, or an object with __cuda_stream__"
     )
 
 

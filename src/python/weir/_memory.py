@@ -75,7 +75,8 @@ class Buffer(Closing):
         """Queue the setting of every byte to `value`."""
         device, value = expect(Stream, stream).device, integer("the value", value, 8)
         device._collect()
-        device._dispatcher.session.fill(device._id, stream._flushed(), self.address, value, self.size, self._memory())
+        arguments = (device._id, stream._handle(), self.address, value, self.size, self._memory())
+        _waiting.interruptibly_if(stream._has_queue, lambda: device._dispatcher.session.fill(*arguments))
 
     def close(self) -> None:
         """Let go of the memory. It is freed once its slices are gone too, and its copies have ended."""
@@ -91,7 +92,8 @@ class Buffer(Closing):
         if size != self.size:
             raise ValueError(f"this buffer has {self.size} bytes, and the other has {size}")
         device._collect()
-        device._dispatcher.session.copy(device._id, stream._flushed(), dst, src, size, direction, owners)
+        arguments = (device._id, stream._handle(), dst, src, size, direction, owners)
+        _waiting.interruptibly_if(stream._has_queue, lambda: device._dispatcher.session.copy(*arguments))
 
 
 class Pinned(Closing):

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
-from . import _core
+from . import _core, _frameworks
 from ._arguments import StrPath, decode, encode, integer, nanoseconds, quoted
 from ._closing import Closing
 from ._device import Device
@@ -78,7 +78,9 @@ def open(
     """Open the first of these backends that has a device, such as "acl", "cuda" or "auto,sim".
 
     `options` are the backend's, such as `{"sim.devices": 2}`. Each device has `pool_streams` streams to lease.
+    If torch_npu has been imported, this starts it first.
     """
+    _frameworks.start_torch_npu(decode(encode(backend)))
     if isinstance(options, Mapping):
         options = ",".join(f"{key}={quoted(value)}" for key, value in options.items())
     return Runtime(_core.Session(encode(backend), encode(options), integer("pool_streams", pool_streams, 32)))

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _core, _frameworks, _waiting
+from . import _core, _waiting
 from ._arguments import decode, encode, nanoseconds, recovery_flags
 from ._closing import Closing
 from ._errors import from_status
@@ -27,33 +27,36 @@ def expect(kind: type[T], value: object) -> T:
 class Stream(Closing):
     """A queue of work. `await stream` waits for the work now on it. Closing or dropping it gives it back."""
 
-    def __init__(self, device: Device, handle: int, with_queue: object = None) -> None:
-        self._id = handle
-        self._with_queue = with_queue
-        self._release = weakref.finalize(self, _core.stream_release, handle)
-        self._release.atexit = False
+    _has_queue = False  # its owner launches from one, so that a call may have to wait for a flush
+
+    def __init__(self, device: Device, handle: int) -> None:
+        self._key = handle
+        self._hold(handle)
         self.device = device
         self.name = decode(_core.stream_name(handle))
+
+    def _hold(self, handle: int) -> None:
+        self._id = handle
+        self._release = weakref.finalize(self, _core.stream_release, handle)
+        self._release.atexit = False
 
     def __repr__(self) -> str:
         return f"<weir.Stream {self.name!r} of device {self.device.index}>"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Stream) and other._id == self._id
+        return isinstance(other, Stream) and other._key == self._key
 
     def __hash__(self) -> int:
-        return hash(self._id)
+        return hash(self._key)
 
-    def _flushed(self) -> int:
-        """The handle, once all that the framework has launched is on the stream."""
-        if self._with_queue is not None and self._release.alive and self.device._dispatcher.is_open:
-            _frameworks.native_handle(self._with_queue)
+    def _handle(self) -> int:
+        """For the native stream that its owner has now."""
         return self._id
 
     @property
     def native_handle(self) -> int:
         """The vendor's stream, for kernels of your own. It is good until `close` or `recover`."""
-        return _core.stream_native(self._flushed())
+        return _waiting.interruptibly_if(self._has_queue, lambda: _core.stream_native(self._handle()))
 
     @property
     def __cuda_stream__(self) -> Callable[[], tuple[int, int]]:
@@ -64,35 +67,41 @@ class Stream(Closing):
 
     def query(self) -> bool:
         """Whether all its work is done. Raises the stream's fault."""
-        return self.device._collect(_core.stream_query(self._flushed()))
+        return self.device._collect(_core.stream_query(self._handle()))
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for the work now on the stream. Raises TimeoutError, or the stream's fault."""
-        handle = self._flushed()
+        handle = self._handle()
         _waiting.synchronize(lambda ns: _core.stream_synchronize(handle, ns), timeout)
         self.device._collect()
 
     def __await__(self) -> Generator[Any, None, None]:
         dispatcher = self.device._dispatcher
-        yield from dispatcher.wait_for(dispatcher.session.notify_stream, self._flushed(), self.device._id).__await__()
+        yield from dispatcher.wait_for(dispatcher.session.notify_stream, self._handle(), self.device._id).__await__()
 
-    def record_event(self, event: Event | None = None) -> Event:
-        """Record this event, or a new one, behind the work now on the stream."""
+    def record_event(self, event: Event | None = None, *, timeout: float | None = None) -> Event:
+        """Record this event, or a new one, behind the work now on the stream. `timeout` is as for `wait_stream`."""
         event = self.device.create_event() if event is None else expect(Event, event)
-        event.record(self)
+        event.record(self, timeout=timeout)
         return event
 
-    def wait_event(self, event: Event) -> None:
-        """Hold later work until the event is done. The caller does not wait."""
-        _core.stream_wait_event(self._flushed(), expect(Event, event)._id)
+    def wait_event(self, event: Event, *, timeout: float | None = None) -> None:
+        """Hold later work until the event is done. The caller does not wait; `timeout` is as for `wait_stream`."""
+        handles = self._handle(), expect(Event, event)._id
+        _waiting.enqueue(lambda ns: _core.stream_wait_event(*handles, ns), timeout, self._has_queue)
 
-    def wait_stream(self, stream: Stream) -> None:
-        """Hold later work until the work now on the other stream is done. The caller does not wait."""
-        _core.stream_wait_stream(self._flushed(), expect(Stream, stream)._flushed())
+    def wait_stream(self, stream: Stream, *, timeout: float | None = None) -> None:
+        """Hold later work until the work now on the other stream is done. The caller does not wait for that work.
+
+        It does wait for a framework's launch queue, and where the driver cannot queue the wait. `timeout` limits that
+        in place of the option `enqueue_timeout`. After TimeoutError, the stream holds nothing back.
+        """
+        handles = self._handle(), expect(Stream, stream)._handle()
+        _waiting.enqueue(lambda ns: _core.stream_wait_stream(*handles, ns), timeout, self._has_queue or stream._has_queue)
 
     def abort(self) -> None:
         """Drop the pending work. The stream raises AbortedError until it is recovered."""
-        _core.stream_abort(self._id)
+        _core.stream_abort(self._handle())
 
     def recover(
         self, timeout: float | None = 60.0, *, force: bool = False, events: bool = False, reason: str | None = None
@@ -101,7 +110,7 @@ class Stream(Closing):
 
         With `events`, the failed events of recovered streams then count as never recorded.
         """
-        arguments = (self._id, encode(reason), recovery_flags(force=force, events=events), nanoseconds(timeout))
+        arguments = (self._handle(), encode(reason), recovery_flags(force=force, events=events), nanoseconds(timeout))
         _waiting.interruptibly(lambda: _core.stream_recover(*arguments))
         self.device._collect()
 
@@ -119,9 +128,10 @@ class Event(Closing):
         self._destroy.atexit = False
         self.device = device
 
-    def record(self, stream: Stream) -> None:
-        """Stand for the work now on the stream."""
-        _core.event_record(self._id, expect(Stream, stream)._flushed())
+    def record(self, stream: Stream, *, timeout: float | None = None) -> None:
+        """Stand for the work now on the stream. `timeout` is as for `Stream.wait_stream`."""
+        handle = expect(Stream, stream)._handle()
+        _waiting.enqueue(lambda ns: _core.event_record(self._id, handle, ns), timeout, stream._has_queue)
 
     def query(self) -> bool:
         """Whether that work is done. Raises its fault."""

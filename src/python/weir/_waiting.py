@@ -44,6 +44,22 @@ def interruptibly(call: Callable[[], T]) -> T:
     return result_of(future)
 
 
+def interruptibly_if(may_block: bool, call: Callable[[], T]) -> T:
+    return interruptibly(call) if may_block else call()
+
+
+def enqueue(call: Callable[[int], object], timeout: float | None, may_block: bool) -> None:
+    """The call takes its limit, or 0 for the runtime's. It has enqueued nothing at the limit, so it can be repeated."""
+    limit = 0 if timeout is None else max(nanoseconds(timeout), 1)
+    if not may_block or 0 < limit <= SLICE or not _hears_signals():
+        call(limit)
+        return
+    with contextlib.suppress(TimeoutError):
+        call(SLICE)
+        return
+    interruptibly(lambda: call(limit if limit in (0, FOREVER) else limit - SLICE))
+
+
 def synchronize(call: Callable[[int], object], timeout: float | None) -> None:
     """Wait here at first, and then on another thread: a chain of short waits would also wait for later work."""
     limit = nanoseconds(timeout)

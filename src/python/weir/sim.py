@@ -14,7 +14,7 @@ class Gate:
 
     def __init__(self, stream: Stream) -> None:
         self._runtime = expect(Stream, stream).device.runtime
-        self._id = _core.sim_gate(stream._flushed())
+        self._id = _core.sim_gate(stream._handle())
 
     def open(self) -> None:
         """Let the stream go on."""
@@ -37,7 +37,7 @@ def fault(stream: Stream, kind: type[FaultError] = StreamFaultError, vendor_code
     if kind not in (StreamFaultError, DeviceFaultError, DeviceLostError):
         raise ValueError(f"a kernel cannot fail with {kind!r}")
     status = next(status for status, known in BY_STATUS.items() if known is kind)
-    _core.sim_fault(expect(Stream, stream)._flushed(), status, integer("vendor_code", vendor_code, 32, signed=True))
+    _core.sim_fault(expect(Stream, stream)._handle(), status, integer("vendor_code", vendor_code, 32, signed=True))
 
 
 def fail_call(runtime: Runtime, nth: int = 1, *, persistent: bool = False) -> None:

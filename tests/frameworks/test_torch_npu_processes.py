@@ -1,0 +1,81 @@
+"""What needs a process of its own beside the real torch_npu: its start, its end, and what ends its launch queue."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+START = """
+import torch, torch_npu, weir
+from fake_driver import *
+device = weir.open("acl").device(0)
+x = torch.zeros(16, device="npu")
+joined = device.join(torch.npu.current_stream())
+"""
+
+
+def run(*arguments):
+    done = subprocess.run([sys.executable, *arguments], cwd=HERE, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def run_source(source):
+    return run("-c", START + textwrap.dedent(source))
+
+
+# The fake ends the process if a thread of Weir's calls it after a reset. This handler runs between Weir's and torch's.
+RESET_AT_EXIT = """
+import atexit, ctypes, torch_npu
+atexit.register(lambda: (ctypes.CDLL("libascendcl.so").aclrtResetDevice(0), gate.open()))
+"""
+
+
+@pytest.mark.parametrize("count", [1, 3000])
+def test_weir_has_left_the_driver_when_torch_shuts_down_with_work_pending(count):
+    source = f"""
+        gate = Gate().hold_kernel(x)
+        device.allocate(64).copy_from(bytes(64), stream=device.acquire())
+        joined.record_event()
+        for _ in range({count}):
+            x.add_(1)
+        try:
+            joined.synchronize(0.05)
+        except weir.TimeoutError:
+            print("exiting")
+    """
+    assert run("-c", RESET_AT_EXIT + START + textwrap.dedent(source)).stdout == "exiting\n"
+
+
+def test_a_failed_launch_that_torch_npu_tells_only_weir_of_is_logged_and_kept():
+    source = """
+        with Gate().hold_launches(x):
+            x.fill_(IS_REFUSED)
+        for _ in range(2):
+            try:
+                joined.synchronize(60)
+            except weir.StreamFaultError as error:
+                print("launch queue has failed" in str(error))
+    """
+    done = run_source(source)
+    assert done.stdout == "True\nTrue\n" and "launch queue has failed" in done.stderr
+
+
+@pytest.mark.parametrize("trouble", ["x.fill_(FAULTS)", "Gate().hold_kernel(x)"])
+def test_the_example_recovers_and_computes_on(trouble):
+    source = f"""
+        import runpy
+        train = runpy.run_path("../../examples/torch_npu_recovery.py")["train"]
+        troubles = iter([False, False, True])
+        def step(x):
+            if next(troubles, False):
+                {trouble}
+            return x + 1
+        print(train(step, steps=5, timeout=2.0).tolist())
+    """
+    output = run_source(source).stdout.splitlines()
+    assert len(output) == 2 and output[0].startswith("step 2: ") and output[1] == "[5.0, 5.0, 5.0, 5.0]"
