@@ -31,6 +31,7 @@ static bool initialised;
 static bool has_default_device; /* which most calls then bind to a thread that has no context */
 static failure_fn on_failure;
 static void (*on_life)(void *stream, bool created);
+static int32_t (*on_abort)(uint32_t device, int stage, uint32_t milliseconds, void *arg);
 static _Thread_local bool init_failed;
 static _Thread_local fake_device_t *context;
 static _Thread_local char pending_text[1024];
@@ -155,6 +156,12 @@ FAKE_API(rtRegStreamStateCallback, const char *name, void (*fn)(void *stream, bo
     return 0;
 }
 
+FAKE_API(rtSetTaskAbortCallBack, const char *name, int32_t (*fn)(uint32_t, int, uint32_t, void *), void *arg) {
+    FAKE_ENTER();
+    if (strncmp(name, "weir", 4) == 0 && arg == NULL) on_abort = fn;
+    return 0;
+}
+
 FAKE_API(aclrtGetStreamIdFromExceptionInfo, const failure_t *failure) {
     return (int)failure->stream;
 }
@@ -266,7 +273,9 @@ FAKE_API(aclrtDeviceTaskAbort, int32_t index, uint32_t milliseconds) {
     FAKE_REQUIRE(acl_family() == FAMILY_A2);
     FAKE_REQUIRE_OF_WEIR(milliseconds > 0);
     if ((device->state & DEAD) != 0) return acl_fail(LOST_HEARTBEAT);
+    enum { BEFORE = 3, AFTER = 4 }; /* core/src/context/context_manage.cc:371, 390 */
     device->error = DEVICE_ABORTING;
+    if (on_abort != NULL) (void)on_abort((uint32_t)index, BEFORE, milliseconds, NULL);
     for (fake_stream_t *stream = fake_streams; stream != NULL; stream = stream->next) {
         if (stream->device == index) fake_drop(stream, 0);
     }
@@ -276,6 +285,7 @@ FAKE_API(aclrtDeviceTaskAbort, int32_t index, uint32_t milliseconds) {
         if (stream->device == index) stream->aborting = false;
         stream = busy ? fake_streams : stream->next; /* the lock was let go */
     }
+    if (on_abort != NULL) (void)on_abort((uint32_t)index, AFTER, milliseconds, NULL);
     device->error = 0;
     device->state = (device->state | ABORTED_SINCE) & (fake_settings.stays_abnormal ? ~0 : ~ABNORMAL);
     return 0;

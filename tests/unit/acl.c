@@ -591,6 +591,18 @@ CASE(a_batch_is_one_call_to_the_driver) {
     ok(weir_stream_synchronize(default_stream(), LONG));
 }
 
+CASE(work_that_the_host_programs_abort_drops_does_not_read_ok) {
+    int (*abort_device)(int32_t device, uint32_t milliseconds) = NULL;
+    *(void **)&abort_device = driver_function("aclrtDeviceTaskAbort");
+    weir_stream_t import = import_default_stream();
+    (void)gate(import);
+    assert_int_equal(abort_device(0, 1000), 0);
+    expect(WEIR_ERROR_ABORTED, weir_stream_synchronize(import, LONG));
+    ok(weir_stream_recover(import, NULL, LONG));
+    ok(weir_stream_synchronize(import, LONG));
+    ok(weir_device_recover(rig.device, NULL, LONG));
+}
+
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     rig.backend = "acl";
@@ -637,6 +649,7 @@ int main(int argc, char **argv) {
         TEST(graphs_are_named_when_they_have_used_up_the_streams),
         TEST(only_a_device_abort_stops_a_graph),
         TEST(a_batch_is_one_call_to_the_driver),
+        TEST(work_that_the_host_programs_abort_drops_does_not_read_ok),
     };
     return cmocka_run_group_tests_name("acl", tests, NULL, NULL);
 }

@@ -82,6 +82,7 @@ typedef struct {
 
 typedef void (*weir__acl_failure_fn)(void *failure);
 typedef void (*weir__acl_life_fn)(void *stream, bool created);
+typedef int32_t (*weir__acl_abort_fn)(uint32_t device, int stage, uint32_t milliseconds, void *arg);
 
 /* clang-format off */
 #define WEIR__ACL_FUNCTIONS(X) \
@@ -109,6 +110,7 @@ typedef void (*weir__acl_life_fn)(void *stream, bool created);
     X(OPTIONAL, uint32_t, aclrtGetStreamIdFromExceptionInfo, (const void *failure)) \
     X(OPTIONAL, uint32_t, aclrtGetErrorCodeFromExceptionInfo, (const void *failure)) \
     X(OPTIONAL, int, rtRegStreamStateCallback, (const char *module, weir__acl_life_fn fn)) \
+    X(OPTIONAL, int, rtSetTaskAbortCallBack, (const char *module, weir__acl_abort_fn fn, void *arg)) \
     X(OPTIONAL, int, aclrtStreamGetId, (void *stream, int32_t *id)) \
     X(OPTIONAL, int, rtGetStreamId, (void *stream, int32_t *id)) \
     X(REQUIRED, int, aclrtCreateStreamWithConfig, (void **stream, uint32_t priority, uint32_t flags)) \

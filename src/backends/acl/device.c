@@ -19,18 +19,6 @@ typedef struct weir__acl_damage {
     weir__acl_bad_range_t ranges[WEIR__ACL_MOST_BAD_RANGES];
 } damage_t;
 
-/* `changes` is raised before an abort, so that whoever sees a stream that it emptied sees the count too, and again
- * after it, for the streams made meanwhile. */
-static struct {
-    _Atomic uint64_t changes;
-    _Atomic uint64_t successes;
-} device_aborts[WEIR__ACL_MOST_DEVICES];
-
-weir__acl_aborts_t weir__acl_device_aborts(int device) {
-    return (weir__acl_aborts_t){atomic_load(&device_aborts[device].changes),
-                                atomic_load(&device_aborts[device].successes)};
-}
-
 /* The reference that this adds is never dropped: a reset could destroy the host program's streams. */
 static weir_status_t activate(weir__acl_session_t *session, int device) {
     void *context = NULL;
@@ -116,13 +104,12 @@ weir_status_t weir__acl_device_abort(void *self, int device) {
     read_damage(session, device, damage);
     keep_damage(state, damage);
 
-    atomic_fetch_add(&device_aborts[device].changes, 1);
+    weir__acl_begin_device_abort(state);
     weir__tokens_void(state, NULL);
     weir_status_t status = WEIR__ACL(session, aclrtDeviceTaskAbort, device, ABORT_MILLISECONDS);
-    atomic_fetch_add(&device_aborts[device].changes, 1);
+    weir__acl_end_device_abort(state, status == WEIR_OK);
     if (status != WEIR_OK) weir__acl_expect_strays(state);
     if (status != WEIR_OK) return status;
-    atomic_fetch_add(&device_aborts[device].successes, 1);
     atomic_store(&state->damaged, false);
     weir__acl_forget_failures(state);
     return check_alive(session, device);

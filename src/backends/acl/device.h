@@ -4,8 +4,6 @@
 
 #include "backends/acl/session.h"
 
-weir__acl_aborts_t weir__acl_device_aborts(int device);
-
 /* Fails the running slot for a context that has stopped, and says what would mend it. */
 weir_status_t weir__acl_needs_device_abort(const weir__acl_session_t *session, int code);
 

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#include "backends/acl/device.h"
+#include "backends/acl/failures.h"
 #include "backends/acl/slots.h"
 #include "base/error.h"
 

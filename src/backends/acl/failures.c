@@ -155,6 +155,38 @@ static void note_life(void *native, bool created) {
     (void)pthread_mutex_unlock(&lock);
 }
 
+/* ---- Device aborts ---- */
+
+/* `changes` is raised before an abort, so that whoever sees a stream that it emptied sees the count too, and again
+ * after it, for the streams made meanwhile. It is odd during one of Weir's. */
+static struct {
+    _Atomic uint64_t changes;
+    _Atomic uint64_t successes;
+} device_aborts[WEIR__ACL_MOST_DEVICES];
+
+weir__acl_aborts_t weir__acl_device_aborts(int device) {
+    return (weir__acl_aborts_t){atomic_load(&device_aborts[device].changes),
+                                atomic_load(&device_aborts[device].successes)};
+}
+
+void weir__acl_begin_device_abort(const weir__acl_device_t *device) {
+    atomic_fetch_add(&device_aborts[device->index].changes, 1);
+}
+
+void weir__acl_end_device_abort(const weir__acl_device_t *device, bool succeeded) {
+    atomic_fetch_add(&device_aborts[device->index].changes, 1);
+    if (succeeded) atomic_fetch_add(&device_aborts[device->index].successes, 1);
+}
+
+/* Anybody's abort calls this before it drops work, and again after. Neither call says that it will succeed. */
+static int32_t note_device_abort(uint32_t device, int stage, uint32_t milliseconds, void *arg) {
+    (void)stage;
+    (void)milliseconds;
+    (void)arg;
+    if (device < WEIR__ACL_MOST_DEVICES) atomic_fetch_add(&device_aborts[device].changes, 2);
+    return 0;
+}
+
 /* ---- Registration ---- */
 
 /* The name must differ between copies of Weir. */
@@ -181,6 +213,13 @@ static bool hear_destroys(const weir__acl_api_t *driver, bool on) {
            driver->rtRegStreamStateCallback(name, on ? note_life : NULL) == 0;
 }
 
+static void hear_device_aborts(const weir__acl_api_t *driver, bool on) {
+    char name[32];
+    name_module(name);
+    if (driver->rtSetTaskAbortCallBack != NULL)
+        (void)driver->rtSetTaskAbortCallBack(name, on ? note_device_abort : NULL, NULL);
+}
+
 void weir__acl_listen(weir__acl_session_t *session) {
     weir__acl_api_t *driver = &session->api;
     if (driver->aclrtStreamGetId == NULL) driver->aclrtStreamGetId = driver->rtGetStreamId;
@@ -194,7 +233,7 @@ void weir__acl_listen(weir__acl_session_t *session) {
     (void)pthread_mutex_unlock(&lock);
     session->hears_of_failures = hear_failures(driver, true);
     session->hears_of_destroys = session->hears_of_failures && hear_destroys(driver, true);
-    if (session->hears_of_failures) sessions++;
+    if (session->hears_of_failures && sessions++ == 0) hear_device_aborts(driver, true);
     (void)pthread_mutex_unlock(&registration);
 }
 
@@ -204,6 +243,7 @@ void weir__acl_stop_listening(const weir__acl_session_t *session) {
     if (--sessions == 0) {
         (void)hear_failures(&session->api, false);
         (void)hear_destroys(&session->api, false);
+        hear_device_aborts(&session->api, false);
     }
     (void)pthread_mutex_unlock(&registration);
 }

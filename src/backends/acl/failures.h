@@ -27,6 +27,11 @@ void weir__acl_condemn(weir__acl_stream_t *stream, const char *what, int code);
 uint64_t weir__acl_failure_count(const weir__acl_device_t *device);
 void weir__acl_count_failure(const weir__acl_device_t *device);
 
+/* What has become of a device's aborts, the host program's too; and the two ends of one of Weir's. */
+weir__acl_aborts_t weir__acl_device_aborts(int device);
+void weir__acl_begin_device_abort(const weir__acl_device_t *device);
+void weir__acl_end_device_abort(const weir__acl_device_t *device, bool succeeded);
+
 /* Spares later imports the failures that the device has had. */
 void weir__acl_forget_failures(const weir__acl_device_t *device);
 

@@ -5,6 +5,7 @@
 #include "backends/acl/calls.h"
 #include "backends/acl/collect.h"
 #include "backends/acl/device.h"
+#include "backends/acl/failures.h"
 #include "backends/acl/slots.h"
 #include "backends/acl/trust.h"
 #include "base/error.h"

@@ -3,7 +3,6 @@
 
 #include "backends/acl/calls.h"
 #include "backends/acl/collect.h"
-#include "backends/acl/device.h"
 #include "backends/acl/failures.h"
 #include "backends/acl/native.h"
 #include "backends/acl/reports.h"

@@ -2,7 +2,6 @@
  * abnormal. That lasts until a device abort, so from the first failure on, time is the one sign of such a wait. */
 #include "backends/acl/trust.h"
 
-#include "backends/acl/device.h"
 #include "backends/acl/errors.h"
 #include "backends/acl/failures.h"
 #include "base/error.h"
