@@ -304,7 +304,8 @@ typedef struct {
  *
  * Weir flushes before it relies on what is on the stream. A call with a timeout waits for that until its timeout, a
  * call that enqueues until `enqueue_timeout`, and a query for 20 ms. Notifications and deferred frees do not wait for
- * it. */
+ * it, and a release may leave its last flush and event to a worker: keep the native stream alive until `release` runs.
+ */
 WEIR_API weir_status_t weir_stream_import_with(weir_device_t device, void *native, const weir_import_options_t *options,
                                                weir_stream_t *out);
 

@@ -141,11 +141,29 @@ CASE(the_release_callback_comes_once_after_the_last_flush) {
     assert_int_equal(queue.releases, 1);
 }
 
+CASE(a_release_ahead_of_the_flush_loses_no_free_and_no_notification) {
+    weir_stream_t stream = import_with_queue();
+    weir_notifier_t notifier = new_notifier();
+    notice_t notice = {0};
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
+    latch_t *held = queue.latch = new_latch();
+    ok(weir_memory_free_after(rig.device, memory, &stream, 1));
+    ok(weir_stream_notify(stream, notifier, take_notice, &notice));
+    ok(weir_stream_release(stream));
+    latch_t *kernel = launch_late(held);
+    assert_false(is_freed(memory) || is_readable(notifier, 0));
+    open_latch(kernel);
+    dispatch_until(notifier, &notice.runs, 1);
+    ok(notice.status);
+    eventually(is_freed(memory) && queue.releases == 1);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(waits_and_queries_end_on_time_and_never_ahead_of_the_queue),
     TEST(an_enqueue_follows_the_queue_or_gives_up),
     TEST(frees_and_notifications_follow_the_queue_without_their_caller),
     TEST(a_failed_flush_faults_the_stream_until_its_owner_has_mended_it),
     TEST(the_release_callback_comes_once_after_the_last_flush),
+    TEST(a_release_ahead_of_the_flush_loses_no_free_and_no_notification),
 };
 GROUP(launch_queues);

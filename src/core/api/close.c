@@ -10,6 +10,7 @@
 #include "core/timeline/capture.h"
 #include "core/timeline/fault.h"
 #include "core/timeline/operation.h"
+#include "core/wait/waiter.h"
 
 /* How often the teardown tries a driver that fails, before it abandons what is left. */
 enum { TEARDOWN_ATTEMPTS = 3 };
@@ -56,6 +57,12 @@ static weir_status_t discard_late_capture(weir__timeline_t *timeline, uint64_t d
     }
     weir__timeline_unlock(timeline);
     return discard_capture(timeline, deadline);
+}
+
+/* An import is out of reach once the close has begun. */
+static weir_status_t await_marker(weir__timeline_t *timeline, uint64_t deadline) {
+    (void)weir__waiter_await_record(timeline->stream, true, deadline);
+    return WEIR_OK;
 }
 
 static weir_status_t drain_or_halt(weir__timeline_t *timeline, uint64_t deadline) {
@@ -277,6 +284,7 @@ static weir_status_t end_runtime(weir__runtime_t *runtime, uint64_t deadline) {
 
 static weir_status_t close_runtime(weir__runtime_t *runtime, uint64_t deadline) {
     weir__driver_t *driver = &runtime->driver;
+    (void)for_each_timeline(driver, deadline, await_marker);
     if (!atomic_compare_exchange_strong(&driver->phase, &(weir__phase_t){WEIR__OPEN}, WEIR__DRAINING)) {
         return WEIR__FAIL(WEIR_ERROR_STALE_HANDLE, "another thread is closing the runtime");
     }

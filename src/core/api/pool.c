@@ -3,6 +3,7 @@
 #include "core/api/lease.h"
 #include "core/stream/import.h"
 #include "core/wait/flush.h"
+#include "core/wait/waiter.h"
 
 weir_status_t weir_default_stream(weir_device_t device, weir_stream_t *out) {
     WEIR__REQUIRE(out);
@@ -91,10 +92,34 @@ weir_status_t weir_stream_import_with(weir_device_t device, void *native, const 
     return WEIR__FINISH(import(retained, native, options, out));
 }
 
+typedef struct {
+    weir__job_t job;
+    weir__lease_t *lease;
+} late_release_t;
+
+static void finish_release(void *arg) {
+    weir__lease_t *lease = ((late_release_t *)arg)->lease;
+    free(arg);
+    (void)weir__waiter_await_record(lease->stream, false, WEIR_FOREVER);
+    weir__handle_release(lease);
+}
+
+/* While its last marker waits for a flush, a worker keeps the import in use, though its handle goes stale. */
+WEIR__OUTLINED static void release_import(weir__stream_t *stream, uint64_t id) {
+    weir__import_release(stream);
+    late_release_t *late = weir__waiter_await_record(stream, false, 0) ? NULL : malloc(sizeof *late);
+    if (late == NULL) return;
+    *late =
+        (late_release_t){{.run = finish_release, .arg = late, .is_rare = true}, weir__handle_retain(&weir__leases, id)};
+    if (late->lease != NULL && weir__workers_post(&stream->device->driver->workers, &late->job) == WEIR_OK) return;
+    if (late->lease != NULL) weir__handle_release(late->lease);
+    free(late);
+}
+
 WEIR__HOT weir_status_t weir_stream_release(weir_stream_t stream) {
     if (weir__lease_release_if_alone(stream.id)) return WEIR_OK;
     WEIR__RETAIN_STREAM(lease, stream);
-    if (weir__is_imported(lease->stream)) weir__import_release(lease->stream);
+    if (weir__is_imported(lease->stream)) release_import(lease->stream, stream.id);
     return WEIR__FINISH_STREAM(lease, weir__lease_release(lease));
 }
 

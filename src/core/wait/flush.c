@@ -60,6 +60,9 @@ static void flush_once(weir__launch_queue_t *queue, weir__timeline_t *timeline, 
     if (weir__error()->source == NULL) weir__error_set(0, "%s", weir_status_name(status));
     weir__error_prefix("its owner's launch queue has failed");
     weir__saved_error_t fault = weir__error_save(status == WEIR_ERROR_ABORTED ? status : WEIR_ERROR_STREAM_FAULT);
+    /* The owner may tell of it only once, and a stream keeps its first fault. */
+    if (status != WEIR_ERROR_ABORTED && weir__has_failed(timeline))
+        weir__log(&timeline->driver->log, WEIR_LOG_ERROR, "%s", fault.text);
     weir__timeline_fail_at(timeline, &fault, flushed + 1);
 }
 

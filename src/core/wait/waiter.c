@@ -543,3 +543,22 @@ void weir__waiter_await_leaving(weir__timeline_t *timeline) {
     }
     weir__timeline_unlock(timeline);
 }
+
+static bool is_recording_behind_a_queue(weir__timeline_t *timeline, uint64_t value) {
+    if (timeline->waiter == NULL || timeline->stream->launch_queue == NULL || timeline->last_marker >= value)
+        return false;
+    return (is_busy(&timeline->waiter->duties[RECORD]) || is_needed(timeline, RECORD)) &&
+           weir__timeline_health(timeline) == WEIR_OK && atomic_load(&timeline->driver->phase) == WEIR__OPEN;
+}
+
+bool weir__waiter_await_record(weir__stream_t *stream, bool for_work_only, uint64_t deadline) {
+    weir__stream_lock(stream);
+    weir__timeline_t *timeline = weir__timeline_retain(stream->timeline);
+    uint64_t value = for_work_only ? timeline->last_work : UINT64_MAX;
+    bool in_time = true;
+    while (in_time && is_recording_behind_a_queue(timeline, value))
+        in_time = deadline != 0 && weir__condlock_wait_until(&stream->lock, deadline);
+    weir__stream_unlock(stream);
+    weir__timeline_release(timeline);
+    return in_time;
+}

@@ -39,6 +39,10 @@ bool weir__waiter_may_answer(weir__timeline_t *timeline, weir__lag_t lag, uint64
 /* Gives waiters time to leave an imported stream, which its owner may destroy once the work on it has ended. */
 void weir__waiter_await_leaving(weir__timeline_t *timeline);
 
+/* Waits while a waiter needs a flush before it can record a marker: any, or one behind work that Weir has counted. An
+ * import must stay reachable for so long. False at the deadline. */
+bool weir__waiter_await_record(weir__stream_t *stream, bool for_work_only, uint64_t deadline);
+
 /* Whether a marker is pending, or a waiter is out to see pending work end. */
 bool weir__is_awaited_locked(weir__timeline_t *timeline);
 
