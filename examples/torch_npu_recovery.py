@@ -1,5 +1,6 @@
 """A torch_npu job that goes on after a kernel has faulted or hung. It needs an Ascend card."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +12,9 @@ Tensor = Any
 
 
 def recover(device: weir.Device, joined: weir.Stream) -> None:
-    device.stop()  # before torch drops any work, so that none of Weir's reads as done
+    device.stop()
     torch_npu.npu.stop_device(device.index)
+    time.sleep(0.1)  # if torch's launch thread sees the stop only after the restart, it never launches again
     torch_npu.npu.restart_device(device.index)
     device.recover(whole_device=True, events=True)
     joined.recover(events=True)

@@ -7,6 +7,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from logging.handlers import QueueHandler
+from pathlib import Path
 
 import numpy
 import pytest
@@ -176,6 +177,22 @@ def test_a_torch_npu_without_the_functions_is_refused(device, monkeypatch):
         device.join(torch.npu.current_stream())
 
 
+def await_launch_threads():
+    """A launch thread that sees a stop only after the restart never launches again."""
+    tasks = [task for task in Path("/proc/self/task").iterdir() if thread_status(task).startswith("acl_thread")]
+    assert tasks
+    asleep = 0
+    while asleep < 200:  # since it also sleeps for a lock
+        asleep = asleep + 1 if all(thread_status(task).split()[1] == "S" for task in tasks) else 0
+
+
+def thread_status(task):
+    try:
+        return (task / "stat").read_text().partition("(")[2]
+    except OSError:
+        return ""
+
+
 @pytest.mark.parametrize("rebuild", [False, True])
 def test_stop_device_wakes_a_waiter_and_the_stream_follows_the_restart(device, x, rebuild):
     joined = device.join(torch.npu.current_stream())
@@ -187,6 +204,7 @@ def test_stop_device_wakes_a_waiter_and_the_stream_follows_the_restart(device, x
         entered.wait()
         torch_npu.npu.stop_device(CARD)
         assert isinstance(waiter.exception(LONG), weir.FaultError)
+    await_launch_threads()
     torch_npu.npu.restart_device(CARD, rebuild_all_resources=rebuild)
     device.recover(LONG)
     joined.recover(LONG)

@@ -48,6 +48,8 @@ def decode(text: bytes) -> str:
     return text.decode(errors="backslashreplace")
 
 
-def recovery_flags(*, force: bool = False, whole_device: bool = False, leases: bool = False, events: bool = False) -> int:
+def recovery_flags(
+    *, force: bool = False, whole_device: bool = False, leases: bool = False, events: bool = False
+) -> int:
     """The WEIR_RECOVER_ flags."""
     return sum(1 << bit for bit, chosen in enumerate((force, whole_device, leases, events)) if chosen)

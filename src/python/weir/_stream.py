@@ -97,7 +97,9 @@ class Stream(Closing):
         in place of the option `enqueue_timeout`. After TimeoutError, the stream holds nothing back.
         """
         handles = self._handle(), expect(Stream, stream)._handle()
-        _waiting.enqueue(lambda ns: _core.stream_wait_stream(*handles, ns), timeout, self._has_queue or stream._has_queue)
+        _waiting.enqueue(
+            lambda ns: _core.stream_wait_stream(*handles, ns), timeout, self._has_queue or stream._has_queue
+        )
 
     def abort(self) -> None:
         """Drop the pending work. The stream raises AbortedError until it is recovered."""
