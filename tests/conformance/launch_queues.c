@@ -36,6 +36,12 @@ static weir_stream_t import_with_queue(void) {
     return stream;
 }
 
+static latch_t *hold_flushes(void) {
+    latch_t *latch = new_latch();
+    queue.latch = latch;
+    return latch;
+}
+
 /* The owner's thread gets on: it launches a kernel that the second latch holds, and the flush returns. */
 static latch_t *launch_late(latch_t *held) {
     latch_t *kernel = new_latch();
@@ -49,7 +55,7 @@ static latch_t *launch_late(latch_t *held) {
 CASE(waits_and_queries_end_on_time_and_never_ahead_of_the_queue) {
     weir_stream_t stream = import_with_queue();
     ok(weir_stream_synchronize(stream, LONG));
-    latch_t *held = queue.latch = new_latch();
+    latch_t *held = hold_flushes();
     expect(WEIR_NOT_READY, weir_stream_query(stream));
     expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, SHORT));
     expect_message("\"queued\"");
@@ -68,7 +74,7 @@ static weir_status_t wait_for(void *other) {
 
 CASE(an_enqueue_follows_the_queue_or_gives_up) {
     weir_stream_t stream = import_with_queue();
-    latch_t *held = queue.latch = new_latch();
+    latch_t *held = hold_flushes();
     uint64_t before = weir_set_enqueue_timeout(SHORT);
     weir_status_t status = wait_for(&stream);
     (void)weir_set_enqueue_timeout(before);
@@ -97,7 +103,7 @@ CASE(frees_and_notifications_follow_the_queue_without_their_caller) {
     weir_notifier_t notifier = new_notifier();
     notice_t notice = {0};
     void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
-    latch_t *held = queue.latch = new_latch();
+    latch_t *held = hold_flushes();
     ok(weir_memory_free_after(rig.device, memory, &stream, 1));
     ok(weir_stream_notify(stream, notifier, take_notice, &notice));
     assert_false(is_freed(memory) || is_readable(notifier, 0));
@@ -126,7 +132,7 @@ CASE(a_failed_flush_faults_the_stream_until_its_owner_has_mended_it) {
 CASE(the_release_callback_comes_once_after_the_last_flush) {
     weir_stream_t stream = import_with_queue();
     void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
-    latch_t *held = queue.latch = new_latch();
+    latch_t *held = hold_flushes();
     expect(WEIR_NOT_READY, weir_stream_query(stream));
     await_arrival(held);
     ok(weir_stream_release(stream));
@@ -146,7 +152,7 @@ CASE(a_release_ahead_of_the_flush_loses_no_free_and_no_notification) {
     weir_notifier_t notifier = new_notifier();
     notice_t notice = {0};
     void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
-    latch_t *held = queue.latch = new_latch();
+    latch_t *held = hold_flushes();
     ok(weir_memory_free_after(rig.device, memory, &stream, 1));
     ok(weir_stream_notify(stream, notifier, take_notice, &notice));
     ok(weir_stream_release(stream));

@@ -79,7 +79,8 @@ static int run_cases(void) {
         if (fflush(stdout) != 0 || ftruncate(STDOUT_FILENO, 0) != 0 || lseek(STDOUT_FILENO, 0, SEEK_SET) != 0) abort();
         (void)alarm(hang_seconds());
         rig.lacked = NULL;
-        rig.hold_ran_out = held_up = false;
+        held_up = false;
+        rig.hold_ran_out = false;
         bool failed = cmocka_run_group_tests_name(entry->group, one, NULL, NULL) != 0;
         if (failed && !rig.hold_ran_out && !held_up) _exit(EXIT_FAILURE);
         entry->lacked = !failed   ? rig.lacked

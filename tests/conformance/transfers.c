@@ -264,6 +264,7 @@ CASE(a_range_that_runs_into_an_allocation_is_refused) {
     char *pinned = allocate(WEIR_MEMORY_PINNED_HOST, BLOCK);
     char *memory = allocate(WEIR_MEMORY_DEVICE, SIZE);
     expect(WEIR_ERROR_INVALID_ARGUMENT,
+           /* NOLINTNEXTLINE(performance-no-int-to-ptr): it points outside the block */
            weir_stream_copy(default_stream(), memory, (char *)((uintptr_t)pinned - 8), BLOCK,
                             WEIR_COPY_TO_DEVICE)); /* NOLINT(performance-no-int-to-ptr) */
     expect_message("run into the allocation");

@@ -12,9 +12,10 @@
     static_assert(offsetof(type, struct_size) == 0 && offsetof(type, last) + sizeof(type::last) == sizeof(type),       \
                   #type " must start with its size and have no tail padding")
 
-GROWS_AT_THE_END(weir_config_t, wait_policy);
+GROWS_AT_THE_END(weir_config_t, init_stream_arg);
 GROWS_AT_THE_END(weir_device_info_t, health);
 GROWS_AT_THE_END(weir_acquire_options_t, flags);
+GROWS_AT_THE_END(weir_import_options_t, arg);
 GROWS_AT_THE_END(weir_pool_info_t, draining);
 GROWS_AT_THE_END(weir_stream_info_t, progress);
 GROWS_AT_THE_END(weir_work_t, dropped);
@@ -27,12 +28,12 @@ GROWS_AT_THE_END(weir_converter_info_t, storage_size);
 GROWS_AT_THE_END(weir_monitor_options_t, stall_timeout);
 GROWS_AT_THE_END(weir_monitor_status_t, state);
 GROWS_AT_THE_END(weir_allocator_stats_t, failures);
-GROWS_AT_THE_END(weir_backend_host_t, load);
+GROWS_AT_THE_END(weir_backend_host_t, memory_lost);
 GROWS_AT_THE_END(weir_backend_instance_t, device_count);
 GROWS_AT_THE_END(weir_backend_device_t, copy_alignment);
 GROWS_AT_THE_END(weir_backend_stream_t, flags);
 GROWS_AT_THE_END(weir_backend_copy_t, flags);
-GROWS_AT_THE_END(weir_backend_t, peer_enable);
+GROWS_AT_THE_END(weir_backend_t, stream_fault);
 
 template <typename... Enums> constexpr bool are_four_bytes = ((sizeof(Enums) == 4) && ...);
 static_assert(are_four_bytes<weir_status_t, weir_log_level_t, weir_wait_policy_t, weir_priority_t, weir_stream_kind_t,

@@ -38,7 +38,7 @@ typedef struct {
 /* Runs a call once no earlier one of its kind is overdue, and copies the argument back. TIMEOUT if that has not begun
  * at the deadline, or not ended WEIR__CALL_TIME after it; `*out_began`, which is optional, tells which. The driver's
  * close waits for an overdue call, but the argument must hold whatever else that uses. */
-weir_status_t weir__offload(weir__device_t *device, const weir__offload_t *call, void *arg, uint64_t deadline,
+weir_status_t weir__offload(weir__device_t *device, const weir__offload_t *how, void *arg, uint64_t deadline,
                             bool *out_began);
 
 bool weir__is_overdue(weir__device_t *device, weir__call_kind_t kind);

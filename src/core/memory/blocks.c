@@ -90,6 +90,7 @@ static weir_status_t free_all_locked(weir__freer_t *freer) {
     while (status == WEIR_OK && !weir__list_is_empty(&freer->blocks)) {
         freed_t *block = (freed_t *)freer->blocks.next;
         weir__unlock(&memory->lock);
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it takes the head of the list for one that was removed */
         status = weir__driver_release(freer->device, (weir__object_t)(freer - memory->freers), block->pointer);
         weir__lock(&memory->lock);
         if (status != WEIR_OK) break;

@@ -12,8 +12,10 @@ static weir_status_t check_block(const weir__allocation_t *block, const weir__de
         return WEIR__INVALID("`%s` is %s memory, where %s memory is needed", name, on_host ? "device" : "host",
                              on_host ? "host" : "device");
     }
-    if (side == WEIR__ON_THIS_DEVICE && block->device != device)
+    if (side == WEIR__ON_THIS_DEVICE && block->device != device) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes a stream for one without a device */
         return WEIR__INVALID("`%s` is on device %d, not on device %d", name, block->device->index, device->index);
+    }
     size_t room = weir__range_room(&block->range, range.start);
     if (range.size <= room) return WEIR_OK;
     return WEIR__INVALID("%zu bytes at `%s` overrun its allocation, which has %zu left", range.size, name, room);

@@ -172,6 +172,8 @@ void weir__bystander_leave(weir__timeline_t *timeline) {
     weir__timeline_unlock(timeline);
 }
 
+/* NOLINTBEGIN(misc-no-recursion): a fault asks its source first, to a depth of DEEPEST_SOURCE */
+
 /* It stays a user until a fault is reported, or a recovery could take the stream for one that ended well. */
 weir_status_t weir__ask_locked(weir__timeline_t *timeline, const weir__operation_t *marker, weir__asking_t how) {
     uint64_t covers = 0;
@@ -343,6 +345,8 @@ WEIR__COLD void weir__report_fault(weir__timeline_t *timeline, weir_status_t sta
     fail(timeline, &fault, !weir__is_device_wide(status), ended);
     (void)weir__error_restore(&fault);
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* The driver may not be asked how far it had got, so all that is not known to be executed fails. */
 static void fail_if_known(weir__stream_t *stream) {
