@@ -14,6 +14,8 @@ add_custom_target(weir_python DEPENDS weir_stub weir_program)
 # The libraries stay shared, so that an adapter in the same process gets the same copy. A wheel holds no links.
 set_target_properties(weir weir_monitor PROPERTIES VERSION ${PROJECT_VERSION_MAJOR})
 set_target_properties(_core weir_program PROPERTIES INSTALL_RPATH $ORIGIN)
+# With a RUNPATH the loader would skip the interpreter's RPATH, and load a libstdc++ that is too old for a conda torch.
+target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 install(TARGETS _core weir weir_monitor weir_program RUNTIME DESTINATION weir COMPONENT python
         LIBRARY DESTINATION weir COMPONENT python NAMELINK_SKIP)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION weir COMPONENT python)
