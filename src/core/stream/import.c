@@ -65,10 +65,8 @@ static void follow_failed(weir__sync_point_t end) {
 static void follow(weir__sync_point_t end, bool was_empty) {
     weir__stream_t *stream = end.timeline->stream;
     (void)weir__poll_driver(end, false, &(weir__lag_t){WEIR__CURRENT});
-    if (weir__outcome(end) == WEIR_OK) return;
-    if (weir__timeline_health(end.timeline) != WEIR_OK) {
-        follow_failed(end);
-    } else if (stream->device->traits.may_mark) {
+    if (weir__outcome(end) == WEIR_OK || weir__timeline_health(end.timeline) != WEIR_OK) return;
+    if (stream->device->traits.may_mark) {
         mark(end);
     } else if (was_empty || atomic_load(&stream->pending_frees) > 0) {
         (void)weir__poll(end, WEIR__THOROUGH);
@@ -87,6 +85,10 @@ void weir__import_release(weir__stream_t *stream) {
     weir__stream_unlock(stream);
     if (may_ask && leased) follow(end, was_empty);
     if (weir__thread()->callback_depth == 0) weir__waiter_await_leaving(timeline);
+    /* Last, since a fault that comes meanwhile keeps the marker from being recorded. */
+    if (may_ask && leased && weir__outcome(end) != WEIR_OK && weir__timeline_health(timeline) != WEIR_OK &&
+        !weir__is_marked(end))
+        follow_failed(end);
     weir__timeline_release(timeline);
     if (may_ask) (void)weir__driver_leave(stream->device->driver, WEIR_OK);
 }
