@@ -373,8 +373,10 @@ struct weir_backend {
 /* Gives a table that lives for good, or NULL if the host is too old. Does not touch the driver. */
 typedef const weir_backend_t *(*weir_backend_entry_fn)(const weir_backend_host_t *host);
 
-/* The one function that a plug-in defines. Its symbol carries the version of the table's layout. */
+/* The symbol carries the version of the table's layout. */
 #define weir_backend_entry weir_backend_entry_2
+
+/* The one function that a plug-in defines. */
 WEIR_API const weir_backend_t *weir_backend_entry(const weir_backend_host_t *host);
 
 #ifdef __cplusplus
