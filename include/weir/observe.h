@@ -33,7 +33,7 @@ WEIR_API weir_status_t weir_trace_step(weir_trace_t trace, int64_t number);
 
 /* [waits] Ends the handle and finishes the file. Work that is still pending at the timeout is
  * written with host times. `out_dropped` is optional, and gets the number of records that found no room.
- * Gives UNAVAILABLE if writing failed, and TIMEOUT if the writer is still held up a second after the timeout; the
+ * Gives UNAVAILABLE if writing failed, and TIMEOUT if the writer stands still for a second after the timeout; the
  * handle ends all the same. */
 WEIR_API weir_status_t weir_trace_close(weir_trace_t trace, uint64_t timeout, uint64_t *out_dropped);
 

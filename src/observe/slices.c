@@ -33,6 +33,7 @@ struct weir__slices {
     track_t *tracks; /* by the stream's number */
     size_t track_count;
     uint64_t pass;
+    _Atomic uint64_t *progress;
     struct {
         weir__recording_key_t key;
         uint64_t time;
@@ -41,9 +42,11 @@ struct weir__slices {
     weir__trace_entry_t pending[WEIR__MOST_RECORDS];
 };
 
-weir__slices_t *weir__slices_create(weir__driver_t *driver, weir__trace_file_t *file) {
+weir__slices_t *weir__slices_create(weir__driver_t *driver, weir__trace_file_t *file, _Atomic uint64_t *progress) {
     weir__slices_t *slices = calloc(1, sizeof *slices);
-    if (slices != NULL) weir__events_begin(&slices->events, driver, file);
+    if (slices == NULL) return NULL;
+    slices->progress = progress;
+    weir__events_begin(&slices->events, driver, file);
     return slices;
 }
 
@@ -79,6 +82,7 @@ static void add_lease(weir__slices_t *slices, weir__trace_entry_t record) {
 }
 
 static bool add(weir__slices_t *slices, const weir__trace_entry_t *record) {
+    atomic_fetch_add_explicit(slices->progress, 1, memory_order_relaxed);
     if (record->stream != NULL && !provide_track(slices, record->stream)) return false;
     if (record->kind <= WEIR__ENTRY_TICK) {
         if (slices->pending_count == WEIR__MOST_RECORDS) return false;
@@ -136,6 +140,7 @@ static bool read_clock(track_t *track, const weir__trace_entry_t *record, uint64
 
 /* Every slice takes a nanosecond at least, so that an arrow has something to start and end in. */
 static void place(weir__slices_t *slices, weir__trace_entry_t *record, bool ask) {
+    atomic_fetch_add_explicit(slices->progress, 1, memory_order_relaxed);
     track_t *track = &slices->tracks[record->stream->number];
     uint64_t source = source_time(slices, record);
     uint64_t began = weir__max(track->free_at, record->began);

@@ -11,7 +11,7 @@ enum { WEIR__MOST_RECORDS = 65536 };
 typedef struct weir__slices weir__slices_t;
 
 /* Takes over the file, unless it gives NULL. */
-weir__slices_t *weir__slices_create(weir__driver_t *driver, weir__trace_file_t *file);
+weir__slices_t *weir__slices_create(weir__driver_t *driver, weir__trace_file_t *file, _Atomic uint64_t *progress);
 
 /* Takes over what the records hold. `dropped` is how many more there would have been. */
 void weir__slices_add(weir__slices_t *slices, const weir__trace_entry_t *records, size_t count, uint64_t dropped);

@@ -45,6 +45,7 @@ typedef struct {
 
     weir__slices_t *slices; /* these two are the writer's */
     weir__trace_entry_t *taken;
+    _Atomic uint64_t progress; /* the writer's, without the lock; only a counter */
 } tracer_t;
 
 static void finalize(void *object) {
@@ -226,6 +227,11 @@ static bool replace_in_list(const weir__runtime_t *runtime, uint64_t old_id, uin
     return false;
 }
 
+static void await_writer_locked(tracer_t *tracer, uint64_t deadline) {
+    while (!tracer->finished && weir__condlock_wait_until(&tracer->lock, deadline)) {
+    }
+}
+
 /* For the one caller that has ended the handle. */
 static weir_status_t finish(tracer_t *tracer, uint64_t timeout, bool exiting, uint64_t *out_dropped) {
     (void)replace_in_list(tracer->handle.runtime, weir__slot_id(&tracer->handle.slot), 0);
@@ -235,10 +241,12 @@ static weir_status_t finish(tracer_t *tracer, uint64_t timeout, bool exiting, ui
     tracer->exiting = exiting;
     tracer->deadline = weir__deadline(timeout);
     weir__broadcast(&tracer->lock);
-    uint64_t patience =
-        weir__deadline(timeout < WEIR_FOREVER - WRITER_PATIENCE ? timeout + WRITER_PATIENCE : WEIR_FOREVER);
-    while (!tracer->finished && weir__remaining(patience) > 0)
-        weir__condlock_wait(&tracer->lock, weir__remaining(patience));
+    await_writer_locked(tracer, tracer->deadline);
+    /* A writer that is only slow has a bounded number of records left, and they are not given up. */
+    for (uint64_t seen = UINT64_MAX; !tracer->finished && seen != atomic_load(&tracer->progress);) {
+        seen = atomic_load(&tracer->progress);
+        await_writer_locked(tracer, weir__deadline(WRITER_PATIENCE));
+    }
     weir_status_t status = tracer->finished
                                ? weir__error_restore(&tracer->result)
                                : WEIR__FAIL(WEIR_ERROR_TIMEOUT, "the driver or the file holds up the trace's writer");
@@ -321,7 +329,7 @@ static weir_status_t start_writer(tracer_t *tracer, open_fn open_file, const cha
     weir__driver_t *driver = &tracer->handle.runtime->driver;
     weir_status_t status = open_file(path, weir__rank(driver->options, &driver->log), &file);
     if (status != WEIR_OK) return status;
-    if ((tracer->slices = weir__slices_create(driver, file)) == NULL) {
+    if ((tracer->slices = weir__slices_create(driver, file, &tracer->progress)) == NULL) {
         weir__trace_file_close(file);
         return WEIR__NO_MEMORY("the trace's buffers");
     }

@@ -23,6 +23,7 @@ LONG, SHORT, CARD = 60, 0.05, 1
 def device():
     with weir.open("acl") as runtime:
         torch.npu.set_device(CARD)
+        torch.npu.set_compile_mode(jit_compile=False)  # as it is by default after 2.5
         yield runtime.device(CARD)
 
 

@@ -13,6 +13,7 @@ START = """
 import torch, torch_npu, weir
 from fake_driver import *
 device = weir.open("acl").device(0)
+torch.npu.set_compile_mode(jit_compile=False)
 x = torch.zeros(16, device="npu")
 joined = device.join(torch.npu.current_stream())
 """
