@@ -165,12 +165,20 @@ static area_t draw_host_area(void) {
     return draw(4) == 0 ? PINNED : ON_HOST;
 }
 
+/* Failed work may run on until the recovery, so it is a race in the program to read what that work writes. */
+static bool may_be_written_by_failed_work(span_t span) {
+    size_t i = 0;
+    while (i < span.size && !model_of(span)[i].written) i++;
+    return world.faulted && i < span.size;
+}
+
 static void transfer(bool upload) {
     span_t on_host = draw_span(draw_host_area(), draw_size());
     span_t on_device = draw_span(ON_DEVICE, on_host.size);
     span_t dst = upload ? on_device : on_host;
     span_t src = upload ? on_host : on_device;
     bool converts = draw(5) == 0;
+    if (upload && may_be_written_by_failed_work(src)) return;
     const weir_tensor_desc_t tensor = {sizeof tensor, {(int64_t)dst.size}, 1, 1, 0, WEIR_LAYOUT_CUSTOM};
     if (converts)
         expect_taken((upload ? weir_tensor_upload : weir_tensor_download)(world.stream, &tensor, address_of(dst),
@@ -280,7 +288,7 @@ static void recover(void) {
     weir_recover_options_t options = {sizeof options, .flags = WEIR_RECOVER_LEASES | WEIR_RECOVER_FORCE};
     weir_stream_t import;
     ok(weir_stream_import(rig.device, native_of(world.foreign), &import));
-    ok(weir_device_recover(rig.device, &options, 0));
+    ok(weir_device_recover(rig.device, &options, has(WEIR_CAP_ABORT) ? 0 : LONG));
     accepted(weir_stream_recover(import, &options, 0));
     ok(weir_stream_release(import));
     ok(weir_stream_recover(world.foreign, &options, 0));
