@@ -1,4 +1,4 @@
-/* What the other files need to know of device-wide aborts. */
+/* The error of a context that only a device abort can mend. */
 #ifndef WEIR_BACKENDS_ACL_DEVICE_H
 #define WEIR_BACKENDS_ACL_DEVICE_H
 
