@@ -131,7 +131,8 @@ static long own_sleeps(void) {
     return usage.ru_nvcsw;
 }
 
-/* Any one round may sleep for a lock or a new thread, so one quiet round shows that none has to. */
+/* Any one round may sleep for a lock or a new thread, so one quiet round shows that none has to. On CUDA a call with a
+ * timeout leaves the driver to a worker, and sleeps unless that answers at once. */
 static bool asks_without_sleeping(void) {
     weir_stream_t stream = acquire("A");
     gate_t *closed = gate(stream);
@@ -142,8 +143,9 @@ static bool asks_without_sleeping(void) {
     expect(WEIR_NOT_READY, weir_event_query(event));
     expect(WEIR_NOT_READY, weir_stream_query(stream));
     ok(weir_stream_release(stream));
-    expect(WEIR_ERROR_EXHAUSTED, weir_stream_acquire(rig.device, NULL, 0, &stream));
     bool quiet = own_sleeps() == before;
+    expect(WEIR_ERROR_EXHAUSTED, weir_stream_acquire(rig.device, NULL, 0, &stream));
+    if (strcmp(rig.name, "cuda") != 0) quiet = own_sleeps() == before;
     open_gate(closed);
     ok(weir_device_synchronize(rig.device, LONG));
     return quiet;
