@@ -36,7 +36,7 @@ static void refresh(weir__stream_t *writer, const weir__stream_t *named) {
 static bool consider(weir__stream_t *writer, const weir__stream_t *named, weir__range_t range, bool ask,
                      weir__range_t *first) {
     weir__range_t found = {0};
-    if (!atomic_load_explicit(&writer->has_accesses, memory_order_relaxed)) return true;
+    if (!atomic_load_explicit(&writer->has_accesses, memory_order_acquire)) return true;
     if (!find_write_on(writer, range, &found)) return false;
     if (found.size > 0 && ask) refresh(writer, named);
     if (found.size > 0 && ask && !find_write_on(writer, range, &found)) return false;

@@ -51,7 +51,7 @@ void weir__accesses_add_locked(weir__timeline_t *timeline, const weir_access_t *
             {(void *)access->address, access->size}, timeline->last_work, (access->flags & WEIR_ACCESS_WRITE) != 0};
         log->end += access->size > 0;
     }
-    atomic_store_explicit(&timeline->stream->has_accesses, true, memory_order_relaxed);
+    atomic_store_explicit(&timeline->stream->has_accesses, true, memory_order_release);
 }
 
 static void clear_index(weir__accesses_t *log) {
@@ -66,7 +66,7 @@ void weir__accesses_complete_locked(weir__timeline_t *timeline, uint64_t until) 
     if (log->first < log->end) return;
     log->first = log->end = 0;
     clear_index(log);
-    atomic_store_explicit(&timeline->stream->has_accesses, false, memory_order_relaxed);
+    atomic_store_explicit(&timeline->stream->has_accesses, false, memory_order_release);
     if (log->reserved > 0 || (log->capacity <= MOST_ROOM_AT_REST && until != UINT64_MAX)) return;
     free(log->entries);
     *log = (weir__accesses_t){0};
