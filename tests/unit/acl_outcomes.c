@@ -252,7 +252,7 @@ CASE(a_wait_that_timed_out_leaves_a_later_error_to_the_owner) {
     open_gate(closed);
     eventually(info_of(stream).health == WEIR_ERROR_STREAM_FAULT);
     ok(weir_stream_recover(stream, NULL, LONG));
-    ok(weir_stream_query(stream));
+    ok(weir_stream_synchronize(stream, LONG)); /* on the 310P a query may lag */
     assert_works(stream);
     ok(weir_stream_release(stream));
     assert_int_equal(OWNER(aclrtSynchronizeStream, NULL), AI_CORE_EXCEPTION);

@@ -109,6 +109,11 @@ CASE(work_behind_a_fault_is_skipped) {
     open_gate(closed);
     expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
     assert_int_equal(weir_last_vendor_code(), FAULT_CODE);
+    /* It refuses work once it has told of its fault, which Weir may have learned from an event instead. */
+    weir_stream_t owner;
+    ok(weir_stream_import(guest_device(), native_of(stream), &owner));
+    eventually(weir_stream_query(owner) == WEIR_ERROR_STREAM_FAULT);
+    ok(weir_stream_release(owner));
     ok(weir_set_current_device(rig.device, 0));
     assert_int_not_equal(weir_sim_launch(native_of(stream), fail_work, NULL), 0);
     ok(weir_stream_recover(stream, NULL, LONG));
