@@ -1,8 +1,7 @@
-"""Puts a timeout and a watchdog on a framework's stream. A second runtime plays the framework, and hangs."""
+"""Puts a watchdog and a timeout on a framework's stream. A second runtime plays the framework, and hangs."""
 
 import asyncio
-import logging
-import threading
+import queue
 
 import weir
 
@@ -13,21 +12,14 @@ async def serve(joined: weir.Stream) -> None:
 
 
 def run(framework_stream: weir.Stream) -> None:
-    stalled = threading.Event()
-
-    def notice(record: logging.LogRecord) -> bool:
-        stalled.set()
-        return True
-
-    logging.getLogger("weir").addFilter(notice)
+    findings: queue.Queue[weir.Finding] = queue.Queue()
 
     with weir.open("sim") as runtime:
-        joined = runtime.device(0).join(framework_stream)
-        runtime.monitor(stall_timeout=0.1)  # seconds; take a minute or more in a real job
+        joined = runtime.device(0).join(framework_stream, name="compute", watch=True)
+        runtime.monitor(stall_timeout=0.1, on_stall=findings.put)  # seconds; take a minute or more in a real job
 
         with weir.sim.gate(framework_stream):  # a kernel that hangs until this block ends
-            joined.record_event()  # once a step is enough for the watchdog
-            stalled.wait()
+            findings.get()
             try:
                 joined.synchronize(timeout=0.1)
             except TimeoutError as error:

@@ -31,6 +31,7 @@ set(weir_sources
   core/timeline/capture.c
   core/timeline/dropped.c
   core/timeline/fault.c
+  core/timeline/history.c
   core/timeline/observer.c
   core/timeline/operation.c
   core/timeline/progress.c
@@ -48,6 +49,7 @@ set(weir_sources
   core/stream/recording.c
   core/stream/stream.c
   core/stream/submit.c
+  core/stream/watch.c
   core/stream/work.c
   core/memory/allocation.c
   core/memory/batch.c
@@ -81,6 +83,7 @@ set(weir_sources
   core/api/recovery.c
   core/api/runtime.c
   core/api/stream.c
+  core/api/watch.c
   backends/builtin.c
   backends/tokens.c
   backends/vendor.c

@@ -122,7 +122,10 @@ enum {
     /* The same for pinned memory, and for registering and unregistering. */
     WEIR_BACKEND_QUIRK_PINNED_MEMORY_WAITS = 1 << 14,
     /* device_repair mends a device fault only with WEIR_RECOVER_WHOLE_DEVICE, which the core's messages then say. */
-    WEIR_BACKEND_QUIRK_REPAIRS_NEED_ABORT = 1 << 15
+    WEIR_BACKEND_QUIRK_REPAIRS_NEED_ABORT = 1 << 15,
+    /* A framework can capture its streams, and the backend cannot tell. The core then probes an import only on request.
+     */
+    WEIR_BACKEND_QUIRK_CAPTURES_UNSEEN = 1 << 16
 };
 
 /* What `device_describe` says of a device. */

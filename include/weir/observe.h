@@ -44,11 +44,52 @@ WEIR_API weir_status_t weir_trace_close(weir_trace_t trace, uint64_t timeout, ui
  * has had to stop. */
 WEIR_API weir_status_t weir_race_count(weir_runtime_t runtime, uint64_t *out);
 
+/* ---- History ---- */
+
+/* What a stream was given. */
+typedef enum {
+    WEIR_OPERATION_WORK = 0, /* a launch, a submit, a copy, a fill or a graph */
+    WEIR_OPERATION_RECORD = 1,
+    WEIR_OPERATION_WAIT = 2,
+    WEIR_OPERATION_MARK = 3
+} weir_operation_kind_t;
+
+/* One of those. It lies in arrays, so it has no size field and never grows. */
+typedef struct {
+    char name[64];              /* of work or a mark, or "" */
+    weir_operation_kind_t kind; /* what it is */
+    weir_status_t outcome;      /* OK, NOT_READY or the fault, as last known */
+    int64_t step;               /* in which it was enqueued */
+    uint64_t number;            /* of a mark, among those of its stream and step, from 1; else 0 */
+    uint64_t time;              /* when it was enqueued, in Unix nanoseconds, to some milliseconds */
+    weir_stream_t source;       /* that a wait is for */
+} weir_operation_info_t;
+
+/* What a stream remembers. A mark whose number is 0 is none. */
+typedef struct {
+    size_t struct_size;
+    const weir_operation_info_t *operations; /* its last ones, oldest first */
+    size_t count;                            /* at most 256 */
+    weir_operation_info_t passed_mark;       /* the last that the device is known to have passed */
+    weir_operation_info_t next_mark;         /* the one after that */
+    weir_operation_info_t last_mark;         /* the last that was enqueued, without its outcome */
+} weir_history_t;
+
+/* Gets one stream from weir_device_visit_history. Both structs are valid during the call. */
+typedef void (*weir_history_fn)(const weir_stream_info_t *info, const weir_history_t *history, void *arg);
+
+/* [local] Has each stream remember its operations from now on, as this step's. A monitor calls this for you. */
+WEIR_API weir_status_t weir_history_step(weir_runtime_t runtime, int64_t step);
+
+/* [local] Like weir_device_visit_streams, with each stream's marks and its last `most` operations. */
+WEIR_API weir_status_t weir_device_visit_history(weir_device_t device, size_t most, weir_history_fn fn, void *arg);
+
 /* ---- For libraries on top of Weir ---- */
 
 /* [driver] Brings what stream info says of the device's streams up to date, without waiting for their work. So that a
  * stream which is never empty shows progress, its next work gets an event ahead of it, and from the first call on so
- * does every 16th piece. Of an imported stream it asks only about events. Faults that it finds do not fail the call. */
+ * does every 16th piece. Of an imported stream it asks only about events, and a watched one gets a probe. Faults that
+ * it finds do not fail the call. */
 WEIR_API weir_status_t weir_device_refresh(weir_device_t device);
 
 /* [local] Like weir_memory_free_after, for memory that the caller manages: `fn` runs in place of the free, once, and
@@ -74,6 +115,10 @@ WEIR_API weir_status_t weir_runtime_affinity(weir_runtime_t runtime, void *out_c
 
 /* [local] Writes one message to the runtime's log. */
 WEIR_API weir_status_t weir_log(weir_runtime_t runtime, weir_log_level_t level, const char *message);
+
+/* [local] The same for a message that must be heard: without a log callback it goes to stderr, whatever WEIR_LOG says.
+ */
+WEIR_API weir_status_t weir_log_always(weir_runtime_t runtime, weir_log_level_t level, const char *message);
 
 /* [local] Replaces this thread's weir_last_error() and weir_last_vendor_code(). NULL is "no error". */
 WEIR_API void weir_set_last_error(const char *message, int vendor_code);

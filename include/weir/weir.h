@@ -135,7 +135,7 @@ typedef struct {
     size_t struct_size;
     const char *backend;             /* tried in order: "acl", "auto,sim", "./libmine.so"; NULL is "auto" */
     const char *options;             /* "sim.devices=2,acl.library=/opt/x/libascendcl.so" */
-    weir_log_fn log;                 /* NULL: silent, but for what WEIR_LOG or check=races asks for on stderr */
+    weir_log_fn log;                 /* NULL: stderr gets races, a monitor's findings and what WEIR_LOG asks for */
     void *log_arg;                   /* passed to `log` */
     uint32_t pool_streams;           /* leasable streams per device; default 32, at most 65,536 */
     uint32_t shared_streams;         /* per device and priority; default 32, at most 65,536 */
@@ -270,8 +270,8 @@ WEIR_API weir_status_t weir_stream_shared(weir_device_t device, weir_priority_t 
 
 /* [driver] Wraps a native stream of this device, NULL included. Release the handle when you are done.
  *
- * The stream stays yours. Weir never destroys, pools or rebuilds it, and touches it only in calls that name it. If you
- * queue launches for a thread of your own, use weir_stream_import_with.
+ * The stream stays yours. Weir never destroys, pools or rebuilds it, and touches it only in calls that name it or
+ * as weir_stream_watch says. If you queue launches for a thread of your own, use weir_stream_import_with.
  *
  * Keep the native stream alive until the release, and until the work that you have asked Weir about has ended. Queries,
  * synchronizes, notifications and deferred frees all ask. After TIMEOUT or NOT_READY a thread of Weir's may still be in
@@ -360,7 +360,9 @@ enum {
     WEIR_STREAM_FLAG_UNMARKED = 1 << 2, /* Weir adds no events here, so `completed` may grow only when it is empty */
     WEIR_STREAM_FLAG_OWN_WORK_FIRST = 1 << 3, /* when last seen, it had not yet come to the wait of `waiting_on` */
     WEIR_STREAM_FLAG_CAPTURING = 1 << 4,      /* when last seen, it was capturing a graph */
-    WEIR_STREAM_FLAG_AWAITED = 1 << 5 /* an event, a synchronize or a notification has yet to see its work end */
+    WEIR_STREAM_FLAG_AWAITED = 1 << 5,  /* an event, a probe, a wait or a notification has yet to see its work end */
+    WEIR_STREAM_FLAG_STOPPING = 1 << 6, /* it has been aborted, and its work has not been seen to end */
+    WEIR_STREAM_FLAG_WATCHED = 1 << 7   /* an import that a monitor probes */
 };
 
 /* What Weir knows of a stream. */
@@ -419,7 +421,8 @@ typedef void (*weir_visit_fn)(const weir_stream_info_t *info, void *arg);
 /* [local] Describes the stream, from what Weir last knew. */
 WEIR_API weir_status_t weir_stream_info(weir_stream_t stream, weir_stream_info_t *out);
 
-/* [local] Calls `fn` on this thread for each stream of the device, idle pool slots included. It may make any call. */
+/* [local] Calls `fn` on this thread for each stream of the device, with idle pool slots, and released imports whose
+ * work Weir still follows. It may make any call. */
 WEIR_API weir_status_t weir_device_visit_streams(weir_device_t device, weir_visit_fn fn, void *arg);
 
 /* [enqueues] The vendor's stream, made now if need be. Work put on it keeps its order with Weir's. The pointer is
@@ -449,6 +452,18 @@ WEIR_API weir_status_t weir_stream_wait_event(weir_stream_t stream, weir_event_t
 
 /* [enqueues] Records an event on `other` and makes `stream` wait for it, as above. Can give EXHAUSTED like a record. */
 WEIR_API weir_status_t weir_stream_wait_stream(weir_stream_t stream, weir_stream_t other);
+
+/* [enqueues] Puts a named point behind the work now on the stream, so that a monitor can say how far the device has
+ * got. It costs a record. It does nothing in a capture, or unless a monitor or a trace has been started. The name may
+ * not be empty, and is cut to 63 bytes. Gives the stream's fault. */
+WEIR_API weir_status_t weir_stream_mark(weir_stream_t stream, const char *name);
+
+/* [local] Whether a monitor probes an imported stream, to see hangs in work that Weir knows nothing of. That is the
+ * default on devices where nobody can capture a graph. Elsewhere a probe may break a capture that the stream has
+ * joined, so switch them off around one; the call then waits up to 100 ms for a probe to leave the driver. On XRE 4 a
+ * probe is a wait for the stream, so synchronize it through Weir before you destroy it. Other streams are always
+ * watched. */
+WEIR_API weir_status_t weir_stream_watch(weir_stream_t stream, bool watched);
 
 /* ---- Events ----
  *

@@ -47,8 +47,7 @@ void weir__text_append(char *buffer, size_t size, const char *format, ...) {
     va_end(arguments);
 }
 
-/* The length of the printable character that `text` starts with, or 0. */
-static size_t printable_length(const char *text) {
+size_t weir__text_printable_length(const char *text) {
     unsigned char lead = (unsigned char)text[0];
     size_t length = announced_length(lead);
     if (length == 1) return lead >= 0x20 && lead < 0x7F ? 1 : 0;
@@ -65,7 +64,7 @@ static size_t printable_length(const char *text) {
 void weir__text_escape(char *buffer, size_t size, const char *text) {
     size_t used = 0;
     while (*text != '\0') {
-        size_t length = printable_length(text);
+        size_t length = weir__text_printable_length(text);
         size_t needed = length > 0 ? length : 4;
         if (used + needed >= size) break;
         if (length > 0) {
@@ -85,7 +84,7 @@ void weir__text_quote(char *buffer, size_t size, const char *text) {
     buffer[used++] = '"';
     for (size_t length = 0; *text != '\0' && used + ROOM <= size; text += length) {
         unsigned char byte = (unsigned char)*text;
-        if ((length = printable_length(text)) > 0) {
+        if ((length = weir__text_printable_length(text)) > 0) {
             if (byte == '"' || byte == '\\') buffer[used++] = '\\';
             memcpy(buffer + used, text, length);
             used += length;

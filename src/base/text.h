@@ -12,6 +12,9 @@ void weir__text_copy(char *buffer, size_t size, const char *text);
 void weir__text_append(char *buffer, size_t size, const char *format, ...) WEIR_BACKEND_PRINTF(3);
 void weir__text_append_list(char *buffer, size_t size, const char *format, va_list arguments) WEIR__VPRINTF(3);
 
+/* The length of the printable character that `text` starts with, or 0. */
+size_t weir__text_printable_length(const char *text);
+
 /* Copies text as one line that is safe on a terminal: control characters and broken UTF-8 become \xNN. */
 void weir__text_escape(char *buffer, size_t size, const char *text);
 

@@ -12,6 +12,8 @@ typedef struct {
     char **operands;
     int count;
     bool json;
+    bool check;
+    bool prometheus;
     const char *steps;
     const char *output;
     const char *ranks;
@@ -21,9 +23,6 @@ int run_info(const arguments_t *arguments);
 int run_status(const arguments_t *arguments);
 int run_profile(const arguments_t *arguments);
 int run_merge(const arguments_t *arguments);
-
-/* Adds each status in the directory to an array, by rank. False, after saying why, if some could not be read. */
-bool read_processes(const char *directory, json_t *processes);
 
 /* Prints the cause if `status` is an error, and gives the exit status for it. */
 int complain(weir_status_t status);

@@ -9,7 +9,7 @@
 
 static const char usage[] =
     "usage: weir info [--json] [BACKEND...]\n"
-    "       weir status DIR [--json]\n"
+    "       weir status DIR [--check] [--json | --prometheus]\n"
     "       weir profile DIR --steps N [--ranks LIST] [--output DIR]\n"
     "       weir merge TRACE... [--output FILE]\n"
     "       weir --help | --version\n"
@@ -17,11 +17,12 @@ static const char usage[] =
     "info     Shows each backend: whether it opens and why not, its devices and what they can do.\n"
     "         BACKEND is a name or a plug-in's path; the status is then 1 unless all of them open.\n"
     "         WEIR_OPTIONS supplies options, such as acl.library=PATH. It activates no device.\n"
-    "status   Shows each process that has a monitor on DIR: its profiler, any stall and its last trace.\n"
+    "status   Shows the health of each process that has a monitor on DIR, and says which rank holds the job up.\n"
+    "         With --check the status is 1 on any trouble, or if no process reports.\n"
     "profile  Asks those processes to trace their next N steps. The traces go to --output, else to the\n"
     "         prof_dir of DIR/profiler_config.json, else to DIR/traces. LIST is like 0,3 or is all.\n"
-    "merge    Lines up the traces of several ranks in one, for Perfetto. A TRACE is a file, or a directory of\n"
-    "         them. The result goes to --output, else to the standard output.\n";
+    "merge    Lines up traces of Weir, PyTorch and torch_npu in one, for Perfetto. A TRACE is a file, gzipped or\n"
+    "         not, or a directory of them. The result goes to --output, else to the standard output.\n";
 
 int complain(weir_status_t status) {
     if (!weir__is_error(status)) return EXIT_SUCCESS;
@@ -42,6 +43,8 @@ static const struct option options[] = {
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'V'},
     {"json", no_argument, NULL, 'j'},
+    {"check", no_argument, NULL, 'c'},
+    {"prometheus", no_argument, NULL, 'p'},
     {"steps", required_argument, NULL, 's'},
     {"ranks", required_argument, NULL, 'r'},
     {"output", required_argument, NULL, 'o'},
@@ -53,7 +56,7 @@ static const struct {
     int (*run)(const arguments_t *arguments);
     const char *options; /* by their letters above */
 } commands[] = {
-    {"info", run_info, "j"}, {"status", run_status, "j"}, {"profile", run_profile, "sro"}, {"merge", run_merge, "o"}};
+    {"info", run_info, "j"}, {"status", run_status, "jcp"}, {"profile", run_profile, "sro"}, {"merge", run_merge, "o"}};
 
 static int dispatch(const char *name, const arguments_t *arguments, const bool *given) {
     for (size_t i = 0; i < sizeof commands / sizeof *commands; i++) {
@@ -78,6 +81,8 @@ static int run(int argc, char **argv) {
         if (letter == '?')
             return refuse_argument("unknown option", is_short ? (char[]){'-', (char)optopt, '\0'} : argv[optind - 1]);
         if (letter == 'j') arguments.json = true;
+        if (letter == 'c') arguments.check = true;
+        if (letter == 'p') arguments.prometheus = true;
         if (letter == 's') arguments.steps = optarg;
         if (letter == 'r') arguments.ranks = optarg;
         if (letter == 'o') arguments.output = optarg;

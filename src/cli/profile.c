@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/paths.h"
 #include "cli/commands.h"
+#include "cli/job.h"
 #include "monitor/config.h"
 #include "monitor/files.h"
 
@@ -82,17 +83,14 @@ static weir_status_t save(const char *path, json_t *config) {
 
 static size_t count_listeners(json_t *config, const char *directory) {
     size_t count = 0;
-    json_t *processes = json_array();
-    (void)read_processes(directory, processes);
-    for (size_t i = 0; i < json_array_size(processes); i++) {
-        const json_t *process = json_array_get(processes, i);
-        const json_t *rank = json_object_get(process, "rank");
+    job_t job;
+    (void)job_read(&job, directory);
+    for (size_t i = 0; i < job.count; i++) {
         bool selected = false;
-        (void)weir__config_selects(config, json_is_integer(rank) ? json_integer_value(rank) : -1, &selected);
-        count +=
-            selected && json_integer_value(json_object_get(process, "profiler_status")) != WEIR_PROFILER_UNINITIALIZED;
+        (void)weir__config_selects(config, job.processes[i].rank, &selected);
+        count += selected && number_in(job.processes[i].status, "profiler_status") != WEIR_PROFILER_UNINITIALIZED;
     }
-    json_decref(processes);
+    job_free(&job);
     return count;
 }
 

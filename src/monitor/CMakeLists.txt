@@ -1,4 +1,5 @@
-set(monitor_sources config.c config_file.c dump.c files.c monitor.c poller.c profiler.c stalls.c status_file.c watchdog.c)
+set(monitor_sources config.c config_file.c dump.c evidence.c files.c findings.c monitor.c poller.c profiler.c reports.c
+                    stalls.c status_file.c watchdog.c)
 
 if(weir_linkage STREQUAL STATIC)
   set(weir_pc_monitor_libraries -ljansson)

@@ -12,6 +12,9 @@
 #include "base/error.h"
 #include "base/paths.h"
 
+/* Unix times keep their microseconds. */
+#define FORMAT (JSON_INDENT(2) | JSON_REAL_PRECISION(16))
+
 weir_status_t weir__file_failure(const char *what, const char *path, int error) {
     char reason[128];
     weir__error_set(0, "cannot %s \"%s\": %s", what, path, uv_strerror_r(-error, reason, sizeof reason));
@@ -64,12 +67,11 @@ weir_status_t weir__file_read(int descriptor, const char *path, char **out_bytes
 
 /* Into a buffer of ours, since the host may have given jansson another allocator. */
 int weir__json_write(int descriptor, const json_t *json) {
-    size_t size = json != NULL ? json_dumpb(json, NULL, 0, JSON_INDENT(2)) : 0;
+    size_t size = json != NULL ? json_dumpb(json, NULL, 0, FORMAT) : 0;
     char *text = size > 0 ? malloc(size + 1) : NULL;
     if (text == NULL) return ENOMEM;
     text[size] = '\n';
-    int error =
-        json_dumpb(json, text, size, JSON_INDENT(2)) == size ? weir__write_all(descriptor, text, size + 1) : ENOMEM;
+    int error = json_dumpb(json, text, size, FORMAT) == size ? weir__write_all(descriptor, text, size + 1) : ENOMEM;
     free(text);
     return error;
 }

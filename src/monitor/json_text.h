@@ -15,4 +15,9 @@ static inline json_t *weir__json_text(const char *text) {
     return json_string(escaped);
 }
 
+/* Null for a negative number, which stands for none. */
+static inline json_t *weir__json_count(int64_t number) {
+    return number >= 0 ? json_integer(number) : json_null();
+}
+
 #endif

@@ -14,6 +14,8 @@
 
 static void finalize(void *object) {
     weir__monitor_handle_t *handle = object;
+    weir__findings_clear(&handle->state->findings);
+    for (int i = 0; i < WEIR__LISTENERS; i++) weir__findings_clear(&handle->state->listeners[i].queue);
     weir__condlock_destroy(&handle->state->monitor);
     free(handle->state);
     handle->state = NULL;
@@ -21,6 +23,7 @@ static void finalize(void *object) {
 
 weir__table_t weir__monitors = WEIR__TABLE(WEIR__HANDLE_MONITOR, "monitor", weir__monitor_handle_t, finalize);
 _Thread_local bool weir__on_monitor_thread;
+_Thread_local const weir__monitor_state_t *weir__handler_of;
 static pthread_once_t exit_handler_once = PTHREAD_ONCE_INIT;
 
 #define RETAIN_MONITOR(name, value)                                                                                    \
@@ -59,11 +62,24 @@ weir_status_t weir_monitor_step(weir_monitor_t monitor) {
     weir__lock(&state->monitor);
     uint32_t interval = state->profiler.status.poll_interval_s;
     weir__transition_t transition = weir__profiler_step(&state->profiler, uv_hrtime());
+    if (!state->stopping) state->status.step = state->profiler.status.current_step;
+    state->status.idle = false;
+    (void)weir_history_step(state->runtime, state->status.step);
     follow(state, transition);
     if (transition != WEIR__PROFILER_GOES_ON) weir__note_transition(state);
     if (transition != WEIR__PROFILER_GOES_ON || interval != state->profiler.status.poll_interval_s)
         weir__wake_poller(state);
     weir__unlock(&state->monitor);
+    weir__slot_release(&handle->slot);
+    return WEIR_OK;
+}
+
+weir_status_t weir_monitor_set_idle(weir_monitor_t monitor, bool idle) {
+    RETAIN_MONITOR(handle, monitor);
+    weir__lock(&handle->state->monitor);
+    handle->state->status.idle = idle;
+    handle->state->was_idle = handle->state->was_idle || idle;
+    weir__unlock(&handle->state->monitor);
     weir__slot_release(&handle->slot);
     return WEIR_OK;
 }
@@ -79,6 +95,10 @@ weir_status_t weir_monitor_status(weir_monitor_t monitor, weir_monitor_status_t 
     return WEIR__FINISH(status);
 }
 
+static bool is_running(const weir__monitor_state_t *state) {
+    return state->polling || state->watching || weir__reports_are_pending(state);
+}
+
 /* A question to the driver gets a moment to end too, but only at exit does that matter. */
 static weir_status_t stop(weir__monitor_state_t *state, bool exiting) {
     uint64_t deadline = weir__deadline(exiting ? EXIT_PATIENCE : STOP_PATIENCE);
@@ -86,20 +106,18 @@ static weir_status_t stop(weir__monitor_state_t *state, bool exiting) {
     state->stopping = true;
     state->exiting = exiting;
     weir__wake_poller(state);
-    weir__broadcast(&state->monitor);
-    while ((state->polling || state->watching || (exiting && state->refreshes.unanswered != 0)) &&
-           weir__remaining(deadline) > 0) {
-        weir__condlock_wait(&state->monitor, weir__remaining(deadline));
+    while ((is_running(state) || (exiting && state->refreshes.unanswered != 0)) &&
+           weir__condlock_wait_until(&state->monitor, deadline)) {
     }
-    bool done = !state->polling && !state->watching;
+    bool done = !is_running(state);
     weir__unlock(&state->monitor);
-    return done ? WEIR_OK : WEIR__FAIL(WEIR_ERROR_TIMEOUT, "a file or a log callback holds up the monitor's threads");
+    return done ? WEIR_OK : WEIR__FAIL(WEIR_ERROR_TIMEOUT, "a file or a callback holds up the monitor's threads");
 }
 
 weir_status_t weir_monitor_stop(weir_monitor_t monitor) {
     if (weir__on_monitor_thread) {
         return WEIR__FINISH(
-            WEIR__FAIL(WEIR_ERROR_WOULD_DEADLOCK, "this log message is from a thread that the call waits for"));
+            WEIR__FAIL(WEIR_ERROR_WOULD_DEADLOCK, "this callback runs on a thread that the call waits for"));
     }
     RETAIN_MONITOR(handle, monitor);
     weir_status_t status = weir__slot_invalidate(&handle->slot) ? stop(handle->state, false)
@@ -156,7 +174,7 @@ static weir_status_t create(weir_runtime_t runtime, weir__monitor_handle_t **out
     }
     state->runtime = runtime;
     state->profiler = weir__profiler_new();
-    state->missed_start = -1;
+    state->missed_start = state->status.step = -1;
     (*out)->state = state;
     weir__slot_retain(&(*out)->slot);
     return WEIR_OK;
@@ -168,12 +186,15 @@ static weir_status_t learn_of_runtime(weir__monitor_state_t *state) {
 }
 
 static weir_status_t start(weir__monitor_handle_t *handle, const weir_monitor_options_t *options) {
-    handle->state->stall_timeout = options->stall_timeout;
+    handle->state->options = *options;
     weir_status_t status = learn_of_runtime(handle->state);
     if (status == WEIR_OK) status = claim_directory(options->directory, handle->state->directory);
     if (status == WEIR_OK) status = weir__poller_start(handle);
-    if (status != WEIR_OK || options->stall_timeout == 0 || (status = weir__watchdog_start(handle)) == WEIR_OK)
-        return status;
+    if (status != WEIR_OK) return status;
+    if ((status = weir__watchdog_start(handle)) == WEIR_OK) {
+        (void)weir_history_step(handle->state->runtime, -1);
+        return WEIR_OK;
+    }
     weir__error_t cause = *weir__error();
     (void)stop(handle->state, false);
     *weir__error() = cause;

@@ -1,17 +1,20 @@
-/* The thread that does all of a monitor's work with files, on a loop of its own. */
-#include <errno.h>
-#include <fcntl.h>
+/* The thread that does all of a monitor's work with files. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/paths.h"
+#include "monitor/dump.h"
+#include "monitor/evidence.h"
 #include "monitor/files.h"
 #include "monitor/state.h"
 
 /* How long a finished trace waits for the work of its last step. */
 #define TRACE_PATIENCE WEIR_MS(5000)
+
+/* What the status tells its readers to expect instead of a heartbeat, meanwhile. */
+#define TRACE_HEARTBEAT WEIR_MS(20000)
 
 WEIR_BACKEND_PRINTF(3)
 static void say(const weir__monitor_state_t *state, weir_log_level_t level, const char *format, ...) {
@@ -127,19 +130,58 @@ static void log_transitions(weir__monitor_state_t *state, const weir__status_t *
         missed_start);
 }
 
-static weir_status_t write_status(weir__monitor_state_t *state) {
-    weir__lock(&state->monitor);
-    weir__status_t status = state->status;
-    int64_t missed_start = state->missed_start;
-    status.now = state->profiler.status;
-    state->missed_start = -1;
-    weir__unlock(&state->monitor);
-    log_transitions(state, &status, missed_start);
-    return state->directory[0] != '\0' ? weir__status_file_write(&state->status_file, &status) : WEIR_OK;
+/* Needs the lock. */
+static void join_stalls(const weir__findings_t *findings, char *text, size_t size) {
+    for (size_t i = 0; i < findings->count; i++) {
+        if (findings->items[i].about.kind == WEIR_FINDING_STALL)
+            weir__text_append(text, size, "%s%s", text[0] != '\0' ? ". " : "", findings->items[i].message);
+    }
 }
 
-static void publish(weir__monitor_state_t *state) {
-    bool failed = write_status(state) != WEIR_OK;
+/* A reader that sees a finding can count on its evidence. That a process is stuck is told first, since its stacks may
+ * take a second. */
+static weir_status_t write_files(weir__monitor_state_t *state, const json_t *findings, bool with_evidence,
+                                 weir__status_t *status) {
+    json_t *marks = weir__marks_json(state->runtime);
+    bool has_marks = json_array_size(marks) > 0; /* a program that unwinds lets go of its streams first */
+    json_decref(has_marks ? state->marks : marks);
+    if (has_marks) state->marks = marks;
+    if (with_evidence && json_array_size(findings) == 0)
+        (void)weir__status_file_write(&state->status_file, status, findings, state->marks);
+    if (with_evidence && weir__evidence_write(state->runtime, &state->options, &state->status_file, findings, status) ==
+                             WEIR_ERROR_UNAVAILABLE)
+        say(state, WEIR_LOG_WARNING, "%s", weir__error()->text);
+    return weir__status_file_write(&state->status_file, status, findings, state->marks);
+}
+
+static weir_status_t write_status(weir__monitor_state_t *state, uint64_t heartbeat) {
+    weir__lock(&state->monitor);
+    weir__status_t status = state->status;
+    json_t *findings = weir__findings_json(&state->findings);
+    int64_t missed_start = state->missed_start;
+    uint64_t evidence = state->evidence_wanted;
+    bool with_evidence = evidence != state->evidence_written && (!state->stopping || status.exits);
+    status.now = state->profiler.status;
+    status.heartbeat = heartbeat;
+    if (!state->stopping) join_stalls(&state->findings, status.stall, sizeof status.stall);
+    state->missed_start = -1;
+    weir__unlock(&state->monitor);
+    if (status.stuck_in == NULL && json_array_size(findings) == 0) status.where[0] = '\0';
+    weir_status_t result = state->directory[0] != '\0' ? write_files(state, findings, with_evidence, &status) : WEIR_OK;
+    json_decref(findings);
+
+    weir__lock(&state->monitor);
+    weir__text_copy(state->status.where, sizeof status.where, status.where);
+    weir__text_copy(state->status.evidence, sizeof status.evidence, status.evidence);
+    state->evidence_written = evidence;
+    weir__broadcast(&state->monitor);
+    weir__unlock(&state->monitor);
+    log_transitions(state, &status, missed_start);
+    return result;
+}
+
+static void publish(weir__monitor_state_t *state, uint64_t heartbeat) {
+    bool failed = write_status(state, heartbeat) != WEIR_OK;
     if (failed && !state->cannot_publish)
         say(state, WEIR_LOG_WARNING, "%s; it will be tried again at each poll", weir__error()->text);
     state->cannot_publish = failed;
@@ -147,54 +189,39 @@ static void publish(weir__monitor_state_t *state) {
 
 /* ---- The loop ---- */
 
-static void close_handles(weir__monitor_state_t *state) {
-    weir__lock(&state->monitor);
-    state->can_wake = false;
-    weir__unlock(&state->monitor);
-    uv_close((uv_handle_t *)&state->wake_up, NULL);
-    uv_close((uv_handle_t *)&state->timer, NULL);
+/* Needs the lock. */
+static uint64_t next_poll(const weir__monitor_state_t *state, uint64_t last_poll) {
+    return state->poll_now ? 0 : last_poll + state->profiler.status.poll_interval_s * WEIR_MS(1000);
 }
 
-static void count_poll(weir__monitor_state_t *state) {
-    state->last_poll = uv_now(&state->loop);
-    weir__lock(&state->monitor);
-    state->polls++;
-    weir__broadcast(&state->monitor);
-    weir__unlock(&state->monitor);
-}
-
-static void on_timer(uv_timer_t *timer);
-
-static void take_turn(weir__monitor_state_t *state, bool poll_is_due) {
-    bool closed = weir_device_count(state->runtime, &(int){0}) != WEIR_OK;
-    weir__lock(&state->monitor);
-    bool stopping = state->stopping || closed;
-    uint64_t interval = state->profiler.status.poll_interval_s * UINT64_C(1000);
+/* Needs the lock, and lets go of it meanwhile. */
+static void take_turn(weir__monitor_state_t *state, bool polls, uint64_t heartbeat) {
     bool any_ended = state->ended[0] != NULL;
-    poll_is_due = poll_is_due || state->poll_now;
-    state->poll_now = false;
+    state->has_news = state->poll_now = false;
     weir__unlock(&state->monitor);
-    if (stopping) {
-        close_handles(state);
-        return;
-    }
-    if (any_ended) publish(state); /* closing a trace may take a while */
+    if (any_ended) publish(state, TRACE_HEARTBEAT);
     close_ended_captures(state);
-    if (poll_is_due && state->directory[0] != '\0') poll_config(state);
-    publish(state);
-
-    uv_update_time(&state->loop);
-    if (poll_is_due) count_poll(state);
-    uint64_t since_poll = uv_now(&state->loop) - state->last_poll;
-    (void)uv_timer_start(&state->timer, on_timer, interval - weir__min(since_poll, interval), 0);
+    if (polls && state->directory[0] != '\0') poll_config(state);
+    publish(state, heartbeat);
+    weir__lock(&state->monitor);
+    state->polls += polls;
+    weir__broadcast(&state->monitor);
 }
 
-static void on_timer(uv_timer_t *timer) {
-    take_turn(timer->data, true);
-}
-
-static void on_wake_up(uv_async_t *wake_up) {
-    take_turn(wake_up->data, false);
+static void take_turns(weir__monitor_state_t *state) {
+    uint64_t heartbeat = weir__heartbeat_interval(&state->options);
+    weir__lock(&state->monitor);
+    for (uint64_t last_poll = uv_hrtime();;) {
+        uint64_t next_write = state->directory[0] != '\0' ? weir__deadline(heartbeat) : WEIR_FOREVER;
+        while (!state->has_news &&
+               weir__condlock_wait_until(&state->monitor, weir__min(next_write, next_poll(state, last_poll)))) {
+        }
+        if (state->stopping || weir_device_count(state->runtime, &(int){0}) != WEIR_OK) break;
+        bool polls = uv_hrtime() >= next_poll(state, last_poll);
+        take_turn(state, polls, heartbeat);
+        if (polls) last_poll = uv_hrtime();
+    }
+    weir__unlock(&state->monitor);
 }
 
 /* Every way for the poller to end comes through here. */
@@ -204,21 +231,16 @@ static void wind_up(weir__monitor_state_t *state) {
     bool exiting = state->exiting;
     state->running = state->waiting = NULL;
     state->profiler.status = weir__uninitialized;
-    state->status.stall[0] = '\0';
     state->stopping = true;
     weir__note_transition(state);
     weir__broadcast(&state->monitor);
+    while (state->watching) weir__condlock_wait(&state->monitor, WEIR_FOREVER);
     weir__unlock(&state->monitor);
     close_ended_captures(state);
     for (int i = 0; i < 2; i++) close_capture(state, captures[i], exiting);
-    publish(state);
+    publish(state, TRACE_HEARTBEAT);
     weir__status_file_close(&state->status_file);
-}
-
-static void run_loop(weir__monitor_state_t *state) {
-    (void)uv_run(&state->loop, UV_RUN_DEFAULT);
-    (void)uv_loop_close(&state->loop);
-    wind_up(state);
+    json_decref(state->marks);
     weir__lock(&state->monitor);
     state->polling = false;
     weir__broadcast(&state->monitor);
@@ -229,47 +251,27 @@ static void run_poller(void *arg) {
     weir__monitor_handle_t *handle = arg;
     weir__on_monitor_thread = true;
     if (handle->state->directory[0] != '\0') weir__status_files_prune(handle->state->directory);
-    run_loop(handle->state);
+    take_turns(handle->state);
+    wind_up(handle->state);
     weir__slot_release(&handle->slot);
-}
-
-/* libuv aborts when it closes a descriptor below 3, so a host's closed standard streams are plugged meanwhile. */
-static weir_status_t open_loop(weir__monitor_state_t *state) {
-    int plugs[STDERR_FILENO + 2];
-    int count = 0;
-    do {
-        plugs[count] = open("/", O_PATH | O_CLOEXEC);
-    } while (plugs[count] >= 0 && plugs[count++] <= STDERR_FILENO && count <= STDERR_FILENO);
-    int error = uv_loop_init(&state->loop);
-    if (error == 0 && (error = uv_async_init(&state->loop, &state->wake_up, on_wake_up)) != 0)
-        (void)uv_loop_close(&state->loop);
-    while (count > 0) (void)close(plugs[--count]);
-    if (error != 0) return WEIR__FAIL(WEIR_ERROR_EXHAUSTED, "cannot make the poller's loop: %s", uv_strerror(error));
-    (void)uv_timer_init(&state->loop, &state->timer);
-    state->timer.data = state->wake_up.data = state;
-    state->last_poll = uv_now(&state->loop);
-    (void)uv_timer_start(&state->timer, on_timer, state->profiler.status.poll_interval_s * UINT64_C(1000), 0);
-    state->can_wake = state->polling = true;
-    return WEIR_OK;
 }
 
 weir_status_t weir__poller_start(weir__monitor_handle_t *handle) {
     weir__monitor_state_t *state = handle->state;
-    weir_status_t status = open_loop(state);
-    if (status != WEIR_OK) return status;
+    weir_status_t status = WEIR_OK;
+    state->polling = true;
     if (state->directory[0] != '\0') {
         status = weir__config_file_init(&state->config_file, state->directory, state->rank);
         if (status == WEIR_OK) status = weir__status_file_open(&state->status_file, state->directory, state->rank);
     }
-    if (status == WEIR_OK) status = write_status(state);
+    if (status == WEIR_OK) status = write_status(state, weir__heartbeat_interval(&state->options));
     if (status == WEIR_OK && (status = weir__monitor_spawn(handle, "weir-poller", run_poller)) == WEIR_OK)
         return WEIR_OK;
 
     weir__error_t cause = *weir__error();
     if (state->status_file.descriptor == NULL) state->directory[0] = '\0';
     state->cannot_publish = true;
-    close_handles(state);
-    run_loop(state);
+    wind_up(state);
     *weir__error() = cause;
     return status;
 }

@@ -1,8 +1,9 @@
-/* Tells, from one look at the streams after another, which have stalled and what holds them up. One thread uses it. */
+/* Tells, from one look at the streams after another, which have stalled and what holds them up. One thread uses it.
+ * Times are by its clock. */
 #ifndef WEIR_MONITOR_STALLS_H
 #define WEIR_MONITOR_STALLS_H
 
-#include "base/error.h"
+#include "monitor/findings.h"
 
 /* What is known of asking the driver, before the look. */
 typedef struct {
@@ -13,16 +14,20 @@ typedef struct {
 
 typedef struct {
     weir_runtime_t runtime;
-    uint64_t timeout;
+    uint64_t timeout;  /* for a stall, or 0 */
+    uint64_t patience; /* for `is_stuck` */
+    bool has_stepped;  /* the job, since the last look */
+
     struct weir__watched *streams; /* sorted by handle */
     size_t count;
-    bool any_pending;
-    char text[WEIR__MESSAGE_SIZE]; /* the stalls now, or "" */
+    bool needs_refresh; /* some stream has work pending, or gets probes */
+    bool has_new_work;  /* some stream has been given work or a mark since the last look */
+    bool is_stuck;      /* some stream has made no progress for `patience` */
 } weir__stalls_t;
 
-/* Looks once, and logs the stalls that are new or over. Makes no vendor call. STALE_HANDLE once the runtime is closed.
- */
-weir_status_t weir__stalls_look(weir__stalls_t *stalls, const weir__refreshes_t *refreshes);
+/* Looks once, and adds the stalls. Makes no vendor call. STALE_HANDLE once the runtime is closed. */
+weir_status_t weir__stalls_look(weir__stalls_t *stalls, const weir__refreshes_t *refreshes, uint64_t now,
+                                weir__findings_t *findings);
 
 void weir__stalls_free(weir__stalls_t *stalls);
 

@@ -16,12 +16,16 @@
 #include "base/descriptors.h"
 #include "base/paths.h"
 #include "monitor/files.h"
+#include "monitor/findings.h"
 #include "monitor/json_text.h"
 
 enum { MOST_FILES = 64, NOT_WRITTEN = -1, READ_ATTEMPTS = 8 };
 
 /* A writer that has missed this many polls, and a minute for clocks that differ, is taken to have ended. */
 enum { MISSED_POLLS = 3, CLOCK_SLACK_S = 60 };
+
+/* It is late after as many heartbeats and some seconds, which are more where its clock is another. */
+enum { LATE_S = 2, LATE_ELSEWHERE_S = 10 };
 
 enum { KEPT_S = 24 * 60 * 60 };
 
@@ -72,7 +76,12 @@ static weir_status_t choose_path(weir__status_file_t *file, const char *director
 weir_status_t weir__status_file_open(weir__status_file_t *file, const char *directory, int64_t rank) {
     char host[WEIR__HOST_SIZE];
     weir__host_name(host);
-    *file = (weir__status_file_t){.rank = rank};
+    char variable[32];
+    uint64_t world_size = 0;
+    bool sized =
+        weir__variable("WORLD_SIZE", variable, sizeof variable) && weir__text_number(variable, INT32_MAX, &world_size);
+    *file = (weir__status_file_t){
+        .rank = rank, .world_size = sized ? (int64_t)world_size : -1, .started = weir__unix_time()};
     weir__text_append(file->process, sizeof file->process, "%s-%d", host, (int)getpid());
     (void)pthread_once(&fork_handler_once, install_fork_handler);
     for (int i = 0; i < MOST_FILES && file->descriptor == NULL; i++) {
@@ -97,11 +106,18 @@ static json_t *describe(const weir_monitor_status_t *status) {
                      (int)status->poll_interval_s);
 }
 
-static void set_status(json_t *json, const weir_monitor_status_t *status, const char *stall) {
-    json_t *fields = describe(status);
+static void update(json_t *json, json_t *fields) {
     (void)json_object_update(json, fields);
-    (void)json_object_set_new(json, "stall", weir__json_text(stall));
     json_decref(fields);
+}
+
+static json_t *describe_health(const weir__status_file_t *file, const weir__status_t *status) {
+    return json_pack("{so sf sf sf so sb ss? so so so so}", "world_size", weir__json_count(file->world_size), "started",
+                     file->started, "written", weir__unix_time(), "heartbeat_s", (double)status->heartbeat / 1e9,
+                     "step", weir__json_count(status->step), "idle", status->idle, "stuck_in", status->stuck_in,
+                     "stall", weir__json_text(status->stall), "where", weir__json_text(status->where), "evidence",
+                     weir__json_text(status->evidence), "exit_status",
+                     weir__json_count(status->exits ? WEIR_MONITOR_EXIT_STATUS : -1));
 }
 
 static void lock(int descriptor, json_t *json) {
@@ -109,15 +125,17 @@ static void lock(int descriptor, json_t *json) {
     (void)json_object_set_new(json, "locked", json_boolean(locked));
 }
 
-weir_status_t weir__status_file_write(weir__status_file_t *file, const weir__status_t *status) {
+weir_status_t weir__status_file_write(weir__status_file_t *file, const weir__status_t *status, const json_t *findings,
+                                      const json_t *marks) {
     char host[WEIR__HOST_SIZE];
     weir__host_name(host);
     json_t *json =
         json_pack("{si ss si sI so sI}", "format", WEIR__STATUS_FORMAT, "host", host, "pid", (int)getpid(), "instance",
-                  this_instance(), "rank", file->rank >= 0 ? json_integer(file->rank) : json_null(), "updated",
-                  (json_int_t)time(NULL));
+                  this_instance(), "rank", weir__json_count(file->rank), "updated", (json_int_t)time(NULL));
     json_t *transitions = json_array();
-    set_status(json, &status->now, status->stall);
+    update(json, describe(&status->now));
+    update(json, describe_health(file, status));
+    update(json, json_pack("{sO? sO?}", "findings", findings, "marks", marks));
     uint64_t count = status->transition_count;
     for (uint64_t i = count > WEIR__KEPT_TRANSITIONS ? count - WEIR__KEPT_TRANSITIONS : 0; i < count; i++) {
         (void)json_array_append_new(transitions, describe(&status->transitions[i % WEIR__KEPT_TRANSITIONS]));
@@ -158,17 +176,37 @@ static weir_status_t parse(int descriptor, const char *path, json_t **out) {
                       (long long)format);
 }
 
-static bool is_alive(int descriptor, const json_t *json) {
+/* Gives a file of 0.1.0 or 0.2.0 the keys that it lacks. Its writer had no heartbeat, and could be late. */
+static void upgrade(json_t *json) {
+    if (json_object_get(json, "written") != NULL) return;
+    json_t *stall = json_object_get(json, "stall");
+    double updated = json_number_value(json_object_get(json, "updated"));
+    double interval = json_number_value(json_object_get(json, "poll_interval_s"));
+    json_t *findings = json_is_string(stall) ? json_pack("[{ss sO sf sf}]", "kind", "stall", "message", stall, "began",
+                                                         updated, "found", updated)
+                                             : json_array();
+    update(json, json_pack("{sf sf sf so so}", "started", updated, "written", updated, "heartbeat_s",
+                           interval + (double)CLOCK_SLACK_S / MISSED_POLLS, "step",
+                           weir__json_count(json_integer_value(json_object_get(json, "current_step"))), "findings",
+                           findings));
+}
+
+static const char *life_of(int descriptor, const json_t *json, bool *out_ended) {
     char host[WEIR__HOST_SIZE];
     struct flock found = {.l_type = F_RDLCK};
     weir__host_name(host);
+    bool is_here = strcmp(host, json_string_value(json_object_get(json, "host"))) == 0;
     bool can_tell = fcntl(descriptor, F_OFD_GETLK, &found) == 0;
-    if (can_tell && found.l_type != F_UNLCK) return true;
-    if (can_tell && json_is_true(json_object_get(json, "locked")) &&
-        strcmp(host, json_string_value(json_object_get(json, "host"))) == 0)
-        return false;
-    double age = (double)time(NULL) - json_number_value(json_object_get(json, "updated"));
-    return age <= MISSED_POLLS * json_number_value(json_object_get(json, "poll_interval_s")) + CLOCK_SLACK_S;
+    bool holds_lock = can_tell && found.l_type != F_UNLCK;
+    bool dead = can_tell && !holds_lock && is_here && json_is_true(json_object_get(json, "locked"));
+    double age = weir__unix_time() - json_number_value(json_object_get(json, "written"));
+    bool late = age > MISSED_POLLS * json_number_value(json_object_get(json, "heartbeat_s")) +
+                          (is_here ? LATE_S : LATE_ELSEWHERE_S);
+    *out_ended =
+        dead || (!holds_lock &&
+                 age > MISSED_POLLS * json_number_value(json_object_get(json, "poll_interval_s")) + CLOCK_SLACK_S);
+    if (strcmp(json_string_value(json_object_get(json, "state")), "UNINITIALIZED") == 0) return "ended";
+    return dead ? "dead" : !late ? "running" : holds_lock ? "frozen" : "silent";
 }
 
 /* A writer lets go of the old file's lock when it has put a new one in its place. */
@@ -183,10 +221,14 @@ weir_status_t weir__status_file_read(const char *path, json_t **out) {
         int descriptor = weir__open(path, O_RDONLY);
         if (descriptor < 0) return errno == ENOENT ? WEIR_NOT_READY : weir__file_failure("read", path, errno);
         weir_status_t status = parse(descriptor, path, out);
-        bool ended = status == WEIR_OK && !is_alive(descriptor, *out);
+        bool ended = false;
+        if (status == WEIR_OK) {
+            upgrade(*out);
+            (void)json_object_set_new(*out, "life", json_string(life_of(descriptor, *out, &ended)));
+        }
         bool replaced = ended && was_replaced(descriptor, path);
         (void)close(descriptor);
-        if (ended && !replaced) set_status(*out, &weir__uninitialized, "");
+        if (ended && !replaced) update(*out, describe(&weir__uninitialized));
         if (!replaced || attempt == READ_ATTEMPTS) return status;
         json_decref(*out);
         *out = NULL;
@@ -215,7 +257,8 @@ void weir__status_files_prune(const char *directory) {
     for (const struct dirent *entry; (entry = readdir(listing)) != NULL;) {
         const char *name = entry->d_name;
         struct stat found;
-        if ((weir__is_status_file_name(name) || fnmatch("weir-status-*.json.*.new", name, 0) == 0) &&
+        if ((weir__is_status_file_name(name) || fnmatch("weir-status-*.json.*.new", name, 0) == 0 ||
+             fnmatch("weir-evidence-*.json*", name, 0) == 0) &&
             fstatat(descriptor, name, &found, 0) == 0 && time(NULL) - found.st_mtime > KEPT_S &&
             !is_locked(directory, name))
             (void)unlinkat(descriptor, name, 0);

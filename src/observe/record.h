@@ -36,7 +36,7 @@ typedef struct {
         weir__recording_key_t recording; /* of a record or a wait */
         struct {
             uint64_t ended;
-            int64_t number; /* of the thread or the step */
+            int64_t number; /* of the thread or the step; or the bytes of work */
         } span;
         struct {
             int device;

@@ -10,7 +10,7 @@ enum { WEIR__MOST_RECORDS = 65536 };
 
 typedef struct weir__slices weir__slices_t;
 
-/* Takes over the file, unless it gives NULL. */
+/* Takes over the file, unless it gives NULL. `*progress` counts the slices that it has written. */
 weir__slices_t *weir__slices_create(weir__driver_t *driver, weir__trace_file_t *file, _Atomic uint64_t *progress);
 
 /* Takes over what the records hold. `dropped` is how many more there would have been. */

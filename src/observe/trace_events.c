@@ -82,9 +82,12 @@ void weir__events_name_track(weir__trace_events_t *events, weir__stream_t *strea
 void weir__events_slice(weir__trace_events_t *events, const weir__trace_entry_t *record, uint64_t began, uint64_t ended,
                         bool by_device) {
     static const char *const categories[] = {"work", "record", "wait"};
+    char bytes[32] = "";
+    if (record->kind == WEIR__ENTRY_WORK && record->span.number != 0)
+        weir__text_append(bytes, sizeof bytes, ",\"bytes\":%" PRId64, record->span.number);
     print(events, 'X', track_of(events, record->stream), record->name, began,
-          "\"dur\":" TIME ",\"cat\":\"%s\",\"args\":{\"clock\":\"%s\",\"status\":\"%s\"}", TIME_OF(ended - began),
-          categories[record->kind], by_device ? "device" : "host", weir_status_name(record->status));
+          "\"dur\":" TIME ",\"cat\":\"%s\",\"args\":{\"clock\":\"%s\",\"status\":\"%s\"%s}", TIME_OF(ended - began),
+          categories[record->kind], by_device ? "device" : "host", weir_status_name(record->status), bytes);
 }
 
 void weir__events_arrow(weir__trace_events_t *events, const weir__stream_t *from, uint64_t left,

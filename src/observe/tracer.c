@@ -103,6 +103,7 @@ static bool make_entry(const weir__trace_record_t *record, bool timed, weir__tra
         out->recording = (weir__recording_key_t){record->point.timeline->stream, (uintptr_t)record->point.timeline,
                                                  record->point.value};
     weir__text_copy(out->name, sizeof out->name, record->name != NULL ? record->name : kinds[record->kind].name);
+    if (out->kind == WEIR__ENTRY_WORK) out->span.number = (int64_t)record->bytes;
     if (timed && out->kind <= WEIR__ENTRY_TICK && out->kind != WEIR__ENTRY_RECORD) {
         out->end.point = weir__mark_timed(record->stream, &out->end.timer);
         if (out->end.timer == NULL) return out->kind != WEIR__ENTRY_TICK;

@@ -4,7 +4,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp session.cpp torch_npu.cpp torch_npu_old_abi.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp session.cpp stacks.cpp torch_npu.cpp torch_npu_old_abi.cpp
+                    watch.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_include_directories(_core PRIVATE ..)
 target_link_libraries(_core PRIVATE weir::monitor ${CMAKE_DL_LIBS})

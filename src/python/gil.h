@@ -11,7 +11,7 @@ namespace weir_python {
 // which C++ frames turn into an abort. Such a thread sleeps instead, as it does from 3.14 on.
 template <typename Function> auto without_gil(Function function) {
     PyThreadState *const thread = PyEval_SaveThread();
-    const auto result = function();
+    auto result = function();
     try {
         PyEval_RestoreThread(thread);
     } catch (...) {

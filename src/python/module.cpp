@@ -1,14 +1,17 @@
 // weir._core: the C calls, with handles and addresses as integers and text as bytes. The package's API is in Python.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+#include <sys/mman.h>
 #include <weir/monitor.h>
 #include <weir/sim.h>
 
 #include "python/gil.h"
 #include "python/session.h"
 #include "python/torch_npu.h"
+#include "python/watch.h"
 
 namespace nb = nanobind;
 
@@ -120,6 +123,7 @@ void add_session(nb::module_ &module) {
              [](const Session &self, uint64_t id, uint64_t token) { self.notify(weir_event_t{id}, token); })
         .def("collect", [](const Session &self, uint64_t device) { self.collect({device}); })
         .def("wait", &Session::wait)
+        .def("acknowledge", &Session::acknowledge)
         .def("wake", &Session::wake)
         .def("close", &Session::close)
         .def("take",
@@ -179,6 +183,8 @@ void add_streams(nb::module_ &module) {
     module.def("stream_synchronize", bind(weir_stream_synchronize));
     module.def("stream_wait_event", bind_limited(weir_stream_wait_event));
     module.def("stream_wait_stream", bind_limited(weir_stream_wait_stream));
+    module.def("stream_mark", bind_limited(weir_stream_mark));
+    module.def("stream_watch", bind(weir_stream_watch));
     module.def("stream_abort", bind(weir_stream_abort));
     module.def("stream_recover", bind_recover(weir_stream_recover));
     module.def("event_create", bind_getter<weir_event_t, weir_device_t, uint32_t>(weir_event_create));
@@ -225,19 +231,50 @@ void add_memory(nb::module_ &module) {
     });
 }
 
+auto unpack(const Finding &finding) {
+    const weir_finding_t &it = finding.about;
+    return std::tuple(static_cast<int>(it.kind), it.device_index, it.stream.id, it.step, it.duration,
+                      std::vector{nb::bytes(finding.message.c_str()), nb::bytes(finding.evidence.c_str()),
+                                  nb::bytes(it.stream_name), nb::bytes(it.work), nb::bytes(it.passed_mark),
+                                  nb::bytes(it.next_mark)});
+}
+
+void add_monitor(nb::module_ &module) {
+    module.attr("EXIT_STATUS") = static_cast<int>(WEIR_MONITOR_EXIT_STATUS);
+    module.def("memory_file", [] { return memfd_create("weir-stacks", MFD_CLOEXEC); }); // conda's Python lacks it
+    module.def("monitor_set_idle", bind(weir_monitor_set_idle));
+    nb::class_<Watch>(module, "Watch")
+        .def("__init__",
+             [](Watch *self, const Session &session, int signal, int fd, const nb::bytes &standard_library,
+                const nb::bytes &package, bool has_handler) {
+                 new (self) Watch(session, {signal, fd, standard_library.c_str(), package.c_str()}, has_handler);
+             })
+        .def("start",
+             [](const std::shared_ptr<Watch> &self, const nb::bytes &directory, uint64_t stall_timeout,
+                uint64_t step_timeout, uint64_t exit_after) {
+                 auto options = weir::sized<weir_monitor_options_t>();
+                 options.directory = directory.size() > 0 ? directory.c_str() : nullptr;
+                 options.stall_timeout = stall_timeout;
+                 options.step_timeout = step_timeout;
+                 options.exit_after = exit_after;
+                 return self->start(self, options).id;
+             })
+        .def("step", &Watch::step)
+        .def("stop", &Watch::stop)
+        .def("await_question", &Watch::await_question)
+        .def("answer", [](Watch &self, const nb::bytes &stacks) { self.answer(stacks.c_str()); })
+        .def("next_finding", [](Watch &self) {
+            const std::optional<Finding> finding = self.next_finding();
+            return finding.has_value() ? std::optional(unpack(*finding)) : std::nullopt;
+        });
+}
+
 void add_tools(nb::module_ &module) {
     module.def("trace_open", bind_getter<weir_trace_t, weir_runtime_t, const char *>(weir_trace_open));
     module.def("trace_enable", bind(weir_trace_enable));
     module.def("trace_time_work", bind(weir_trace_time_work));
     module.def("trace_step", bind(weir_trace_step));
     module.def("trace_close", bind_getter<uint64_t, weir_trace_t, uint64_t>(weir_trace_close));
-    module.def("monitor_start", [](uint64_t runtime, const nb::bytes &directory, uint64_t stall_timeout) {
-        const weir_monitor_options_t options{sizeof options, directory.size() > 0 ? directory.c_str() : nullptr,
-                                             stall_timeout};
-        return get<weir_monitor_t>(weir_monitor_start, weir_runtime_t{runtime}, &options);
-    });
-    module.def("monitor_step", bind(weir_monitor_step));
-    module.def("monitor_stop", bind(weir_monitor_stop));
     module.def("dump", bind(weir_dump));
     module.def("sim_gate", bind_getter<weir_sim_gate_t, weir_stream_t>(weir_sim_gate));
     module.def("sim_open", bind_quietly(weir_sim_open));
@@ -259,5 +296,6 @@ NB_MODULE(_core, module) {
     weir_python::add_streams(module);
     weir_python::add_torch_npu(module);
     weir_python::add_memory(module);
+    weir_python::add_monitor(module);
     weir_python::add_tools(module);
 }

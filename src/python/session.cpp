@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/eventfd.h>
 
+#include <condition_variable>
 #include <mutex>
 #include <system_error>
 
@@ -16,6 +17,9 @@ struct Inbox {
     std::mutex lock;                    // guards the rest; its holder never waits for the GIL
     std::vector<Message> messages;
     std::vector<PyObject *> released;
+    uint64_t findings = 0;
+    uint64_t acknowledged = 0;
+    std::condition_variable changed; // for those two
 
     ~Inbox() {
         ::close(fd);
@@ -96,6 +100,23 @@ void Session::hold(weir_device_t device, weir_stream_t stream, nanobind::handle 
 void Session::collect(weir_device_t device) const {
     if (device.id != 0 && without_gil([&] { return weir_memory_collect(device); }) == WEIR_ERROR_FORKED) return;
     for (PyObject *object : inbox_->take(inbox_->released)) Py_DECREF(object);
+}
+
+void Session::make_heard(const char *finding, std::chrono::seconds patience) const {
+    std::string line = finding;
+    for (char &byte : line) byte = static_cast<unsigned char>(byte) < ' ' || byte == '\x7f' ? '?' : byte;
+    inbox_->post({0, finding_kind, 0, line});
+    std::unique_lock locked(inbox_->lock);
+    const uint64_t number = ++inbox_->findings;
+    if (inbox_->changed.wait_for(locked, patience, [&] { return inbox_->acknowledged >= number; })) return;
+    locked.unlock();
+    (void)dprintf(STDERR_FILENO, "weir: error: %s\n", line.c_str());
+}
+
+void Session::acknowledge() const {
+    const std::scoped_lock locked(inbox_->lock);
+    inbox_->acknowledged++;
+    inbox_->changed.notify_all();
 }
 
 void Session::wait() const {

@@ -5,6 +5,7 @@
 #include <nanobind/nanobind.h>
 
 #include <atomic>
+#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,10 +15,13 @@ namespace weir_python {
 
 struct Message {
     uint64_t token; // of a notification; 0 for the log
-    int kind;       // its status, or the log's level
+    int kind;       // its status, the log's level, or `finding_kind`
     int vendor_code;
     std::string text;
 };
+
+// A finding, which has been logged. Python prints it if its log goes nowhere, and then calls `acknowledge`.
+constexpr int finding_kind = -1;
 
 struct Inbox;
 
@@ -42,6 +46,10 @@ class Session {
 
     // Lets go of the objects whose time has come, after asking the device, if one is given.
     void collect(weir_device_t device) const;
+
+    // Writes a finding to stderr, unless Python answers for it in time. It needs no GIL.
+    void make_heard(const char *finding, std::chrono::seconds patience) const;
+    void acknowledge() const;
 
     // One thread calls `wait`, `take` and, last, `close`. `wake` ends its present or next wait.
     void wait() const;

@@ -10,7 +10,8 @@ apt_get() {
         -o Dir::State::Lists="$PWD/lists" -o Dir::State::status=/dev/null -o Dir::Cache="$PWD/cache" "$@"
 }
 apt_get update
-apt_get download '?or(?exact-name(libuv1),?exact-name(libuv1t64))' libuv1-dev libcmocka0 libcmocka-dev libjansson4 libjansson-dev
+apt_get download '?or(?exact-name(libuv1),?exact-name(libuv1t64))' libuv1-dev libcmocka0 libcmocka-dev libjansson4 libjansson-dev \
+    zlib1g zlib1g-dev
 for package in ./*.deb; do dpkg-deb -x "$package" unpacked; done
 mv unpacked/usr usr
 rm -rf lists cache unpacked ./*.deb

@@ -85,6 +85,7 @@ void measure_threads(void);
 void compare_layouts(void);
 void compare_graphs(void);
 void measure_tracing(void);
+void measure_history(void);
 void measure_scale(void);
 void measure_backlogs(void);
 void measure_wake_ups(void);

@@ -100,6 +100,7 @@ static void measure(void) {
     measure_tracing();
     measure_scale();
     measure_backlogs();
+    measure_history();
 }
 
 int main(int argc, char **argv) {

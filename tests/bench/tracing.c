@@ -1,5 +1,5 @@
-/* What a trace adds to an operation. Bursts are short, so that no record or timing event is dropped, and the file is
- * finished outside the timing. */
+/* What a trace, or the history, adds to an operation. Bursts are short, so that no record or timing event is dropped,
+ * and the file is finished outside the timing. */
 #include <stdio.h>
 #include <string.h>
 #include <weir/observe.h>
@@ -53,4 +53,22 @@ void measure_tracing(void) {
         if (traced->timed > 0)
             add_figure(name, median(timing, rounds) / traced->timed, "ns more for each timing event", -1);
     }
+}
+
+static double time_bursts(loop_fn loop) {
+    double times[ROUNDS];
+    size_t rounds = bench.quick ? 1 : ROUNDS;
+    for (size_t round = 0; round < rounds; round++) times[round] = time_burst(loop);
+    return median(times, rounds);
+}
+
+/* The history cannot be switched off, so this comes last. */
+void measure_history(void) {
+    const traced_t *submit = traced_operations;
+    while (strcmp(submit->name, "empty submit") != 0) submit++;
+    if (!(bench.simulated || bench.null_driver) || !is_chosen("history: empty submit")) return;
+    open_bench((weir_config_t){0});
+    double without = time_bursts(submit->loop);
+    must(weir_history_step(bench.runtime, 1));
+    add_figure("history: empty submit", time_bursts(submit->loop) - without, "ns added to each call", 30);
 }

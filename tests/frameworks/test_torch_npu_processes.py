@@ -1,5 +1,6 @@
 """What needs a process of its own beside the real torch_npu: its start, its end, and what ends its launch queue."""
 
+import json
 import subprocess
 import sys
 import textwrap
@@ -80,3 +81,35 @@ def test_the_example_recovers_and_computes_on(trouble):
     """
     output = run_source(source).stdout.splitlines()
     assert len(output) == 2 and output[0].startswith("step 2: ") and output[1] == "[5.0, 5.0, 5.0, 5.0]"
+
+
+# The last holds the GIL while it waits for the launch queue.
+@pytest.mark.parametrize(("count", "wait"), [(0, "x.cpu()"), (3000, "torch.npu.current_stream().npu_stream")])
+def test_the_default_stream_is_watched_without_a_call(tmp_path, count, wait):
+    source = f"""
+        monitor = device.runtime.monitor(directory={str(tmp_path)!r}, stall_timeout=2, exit_after=0)
+        for step in range(3):
+            monitor.step()
+            joined.mark("forward")
+            if step == 2:
+                Gate().hold_kernel(x)
+            for _ in range({count} if step == 2 else 10):
+                x.add_(1)
+            {wait}
+    """
+    program = START + textwrap.dedent(source)
+    done = subprocess.run([sys.executable, "-c", program], cwd=HERE, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 86 and 'after the mark "forward"' in done.stderr, done.stderr
+    status = subprocess.run([sys.executable, "-m", "weir", "status", tmp_path], capture_output=True, text=True)
+    assert "has a kernel that hangs" in status.stdout and f"<string>:{len(program.splitlines())} " in status.stdout
+
+
+def test_the_watchdog_example_runs(tmp_path):
+    source = f"""
+        import runpy
+        train = runpy.run_path("../../examples/torch_npu_watchdog.py")["train"]
+        train({str(tmp_path)!r}, range(3), x.add_, x.cpu)
+    """
+    assert run_source(source).stdout == ""
+    (status,) = (json.loads(path.read_text()) for path in tmp_path.glob("weir-status-*.json"))
+    assert (status["step"], status["findings"]) == (3, [])

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: merge.sh WEIR
 set -eu
-samples=$(cd "$(dirname "$0")/../samples/0.1.0" && pwd)
+samples=$(cd "$(dirname "$0")/../samples" && pwd)
 # shellcheck source=tests/scripts/common.sh
 . "$(dirname "$0")/common.sh"
 cd "$scratch"
@@ -46,7 +46,12 @@ echo '{"name": "no trace"}' >other.json
 answers 1 'other.json' merge other.json
 answers 2 'a trace is needed' merge
 
-# What the first release wrote opens whole.
-answers 0 'has no wall-clock time' merge "$samples" -o old.json
-test "$(grep -c '"ph":"[^M]' old.json)" -eq "$(cat "$samples"/weir-trace-* | grep -c '"ph":"[^M]')"
-answers 0 'trace: /data/job/traces/weir-trace-rank3' status "$samples"
+# What each release wrote opens whole.
+for release in "$samples"/*; do
+    answers 0 'left out: ' merge "$release" -o old.json
+    test "$(grep -c '"ph":"[^M]' old.json)" -eq "$(cat "$release"/weir-trace-* | grep -c '"ph":"[^M]')"
+    answers 0 'trace: /data/job/traces/weir-trace-rank3' status "$release"
+done
+answers 0 'has no wall-clock time' merge "$samples/0.1.0" -o old.json
+answers 0 'found: device 0, stream "network"' status "$samples/0.2.0"
+answers 0 '"step": 481' status "$samples/0.2.0" --json

@@ -14,29 +14,34 @@ await() { until "$weir" status "$run" 2>/dev/null | tr '\n' ' ' | grep -Eq "$1";
 answers 1 'no such file or directory' status "$run"
 answers 1 'no such file or directory' profile "$run" --steps 1
 answers 2 'a directory is needed' status
+answers 2 'does not go with' status "$run" --json --prometheus
 answers 2 'whole number from 1 up, not "3x"' profile "$run" --steps 3x
 answers 2 'a value is needed' profile "$run" --steps
 
 mkdir "$run"
+answers 0 'No process reports' status "$run"
+answers 1 'No process reports' status "$run" --check
 printf '{"with_stack": ' >"$run/profiler_config.json"
 answers 1 'mend it or remove it' profile "$run" --steps 1
 printf '\357\273\277{"with_stack": true}\r\n' >"$run/profiler_config.json"
 
 RANK=3 "$2" "$run" 1000000 &
 job=$!
-await " $job +3 IDLE"
+await "healthy +3 .* $job IDLE"
+answers 0 'No trouble in 1 running process' status "$run" --check
 "$weir" profile "$run" --steps 3 | grep -F '1 process is listening'
 grep with_stack "$run/profiler_config.json"
 await 'trace: .*/traces/weir-trace-rank3-'
 test "$(cat "$run"/traces/*.json | grep -c '"allreduce"')" -eq 3
 
 touch "$run/hang"
-await 'STALL: .*"network" .* in "allreduce"; it holds up "compute"'
+await 'stalled .* found: .*"network" .* in "allreduce"; it holds up "compute"'
 "$weir" status "$run" --json | grep '"stall": "device 0'
+answers 1 'has a kernel that hangs, in or after "allreduce"' status "$run" --check
 
 kill -9 $job
 wait $job || true
-"$weir" status "$run" | tr '\n' ' ' | grep -E 'UNINITIALIZED +- +- +- +trace'
+"$weir" status "$run" | tr '\n' ' ' | grep -E 'dead +3 +[0-9]+ .* UNINITIALIZED +- +- +found: .*allreduce.* trace: .* It is now dead'
 
 echo '{}' >"$run/weir-status-broken.json"
 answers 1 'is no status file' status "$run"

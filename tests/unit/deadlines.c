@@ -62,6 +62,7 @@ typedef enum {
     X(device_stop, DRIVER, rig.device, 0) \
     X(device_synchronize, WAITS, rig.device, SHORT) \
     X(device_take_lost_memory, LOCAL, rig.device, &out.range, 1, &(size_t){0}) \
+    X(device_visit_history, LOCAL, rig.device, 1, ignore_history, NULL) \
     X(device_visit_streams, LOCAL, rig.device, ignore_stream, NULL) \
     X(dump, LOCAL, rig.runtime, w.null) \
     X(event_create, LOCAL, rig.device, 0, &out.event) \
@@ -75,7 +76,9 @@ typedef enum {
     X(graph_launch, ENQUEUES, w.graph, w.stream, NULL) \
     X(guard_enter, LOCAL, &w.guard, w.stream) \
     X(guard_exit, LOCAL, (weir_guard_enter(&w.guard, w.stream), &w.guard)) \
+    X(history_step, LOCAL, rig.runtime, 1) \
     X(log, LOCAL, rig.runtime, WEIR_LOG_INFO, "text") \
+    X(log_always, LOCAL, rig.runtime, WEIR_LOG_INFO, "text") \
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_DEVICE, SIZE, &out.pointer) \
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_PINNED_HOST, SIZE, &out.pointer) \
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_PINNED_HOST, (size_t)1 << 50, &out.pointer) \
@@ -88,6 +91,7 @@ typedef enum {
     X(memory_info, DRIVER, rig.device, &out.count, &(uint64_t){0}) \
     X(memory_register, DRIVER, rig.device, pages[1], SIZE, 0) \
     X(memory_unregister, WAITS, rig.device, pages[0], SHORT) \
+    X(monitor_set_idle, DRIVER, monitor(), true) \
     X(monitor_start, DRIVER, rig.runtime, NULL, &w.monitor) \
     X(monitor_status, DRIVER, monitor(), SIZED(weir_monitor_status_t)) \
     X(monitor_step, DRIVER, monitor()) \
@@ -126,6 +130,7 @@ typedef enum {
     X(stream_info, LOCAL, w.stream, SIZED(weir_stream_info_t)) \
     X(stream_is_capturing, DRIVER, w.stream, &out.flag) \
     X(stream_launch, ENQUEUES, w.stream, succeed, NULL, NULL) \
+    X(stream_mark, ENQUEUES, (weir_history_step(rig.runtime, 1), w.stream), "mark") \
     X(stream_native, ENQUEUES, w.stream, &out.pointer) \
     X(stream_native, ENQUEUES, (weir_secondary_stream(rig.device, &out.stream), out.stream), &(void *){NULL}) \
     X(stream_notify, MAY_RECORD, w.stream, w.notifier, ignore_notice, NULL) \
@@ -142,6 +147,7 @@ typedef enum {
     X(stream_wait_event, ENQUEUES, w.idle, w.event) \
     X(stream_wait_event, ENQUEUES, w.remote, w.event) \
     X(stream_wait_stream, ENQUEUES, w.remote, w.stream) \
+    X(stream_watch, LOCAL, (weir_stream_watch(w.stream, true), w.stream), false) \
     X(tensor_download, ENQUEUES, w.stream, &tensor, pages[1], w.on_device) \
     X(tensor_pack, LOCAL, &tensor, w.pinned, pages[1]) \
     X(tensor_storage_size, LOCAL, &tensor, &out.size) \
@@ -231,6 +237,9 @@ static void ignore_notice(weir_status_t status, void *arg) {
 }
 
 static void ignore_stream(const weir_stream_info_t *info, void *arg) {
+}
+
+static void ignore_history(const weir_stream_info_t *info, const weir_history_t *history, void *arg) {
 }
 
 static int succeed(void *arg) {

@@ -1,4 +1,4 @@
-/* The watchdog and the dump. */
+/* How the watchdog tells a stall, and the dump. */
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,17 +9,24 @@
 #include "scratch.h"
 
 static weir__stalls_t stalls;
+static char found[WEIR__MESSAGE_SIZE];
+static size_t found_count;
 
 /* The watchdog's loop without its threads, and with a timeout that has always passed. */
 static const char *look(void) {
     static weir__refreshes_t refreshes;
+    weir__findings_t findings = {0};
     weir_device_t device;
     stalls.runtime = rig.runtime;
     stalls.timeout = 1;
-    ok(weir__stalls_look(&stalls, &refreshes));
+    ok(weir__stalls_look(&stalls, &refreshes, uv_hrtime(), &findings));
     refreshes = (weir__refreshes_t){refreshes.answers + 1, uv_hrtime(), 0};
     for (int i = 0; weir_device_get(rig.runtime, i, &device) == WEIR_OK; i++) ok(weir_device_refresh(device));
-    return stalls.text;
+    found[0] = '\0';
+    found_count = findings.count;
+    for (size_t i = 0; i < findings.count; i++) weir__text_append(found, sizeof found, "%s", findings.items[i].message);
+    weir__findings_clear(&findings);
+    return found;
 }
 
 static const char *look_long(void) {
@@ -31,7 +38,7 @@ static void launch_named(weir_stream_t stream, weir_host_fn fn, void *arg, const
     ok(weir_stream_launch(stream, fn, arg, &(weir_work_t){sizeof(weir_work_t), .name = name}));
 }
 
-CASE(a_stall_is_followed_to_its_root_and_logged_once) {
+CASE(a_stall_is_followed_to_its_root) {
     weir_stream_t root = acquire("comm");
     weir_stream_t middle = acquire("compute");
     weir_stream_t far = acquire_on(need_second_device(), "far");
@@ -40,15 +47,13 @@ CASE(a_stall_is_followed_to_its_root_and_logged_once) {
     ok(weir_stream_wait_stream(middle, root));
     ok(weir_stream_wait_stream(far, middle));
     expect_text("device 0, stream \"comm\" (held by thread ", look_long());
-    expect_text("in \"allreduce\"; it holds up ", stalls.text);
-    expect_text("\"compute\"", stalls.text);
-    expect_text("\"far\" of device 1", stalls.text);
-    assert_int_equal(count_logged("<0> device 0"), 1);
-    assert_int_equal(count_logged("no progress"), 1);
+    expect_text("in \"allreduce\"; it holds up ", found);
+    expect_text("\"compute\"", found);
+    expect_text("\"far\" of device 1", found);
+    assert_int_equal(found_count, 1);
     open_latch(latch);
     ok(weir_stream_synchronize(far, LONG));
     assert_string_equal(look_long(), "");
-    assert_int_equal(count_logged("\"comm\" is no longer stalled"), 1);
 }
 
 static int launch_bump(void *native, void *counter) {
@@ -95,8 +100,8 @@ CASE(a_stream_stuck_ahead_of_its_wait_is_a_root_itself) {
     launch_named(second, block_on, new_latch(), "two");
     ok(weir_stream_wait_stream(second, first));
     expect_text("in \"two\"", look_long());
-    assert_int_equal(count_logged("no progress"), 2);
-    assert_int_equal(count_logged("holds up"), 0);
+    assert_int_equal(found_count, 2);
+    assert_null(strstr(found, "holds up"));
 }
 
 CASE(a_backlog_shows_its_progress) {
@@ -119,6 +124,8 @@ CASE(without_marks_a_stream_that_still_takes_work_is_no_stall) {
         assert_string_equal(look(), "");
     }
     expect_text("\"A\"", look_long());
+    (void)gate(stream);
+    expect_text("\"A\"", look());
 }
 
 static int block_in_submit(void *native, void *latch) {
@@ -192,20 +199,9 @@ CASE(the_dump_has_holders_progress_faults_and_waits_without_the_driver) {
 
 static weir_monitor_t watch(weir_runtime_t runtime) {
     weir_monitor_t monitor;
-    ok(weir_monitor_start(runtime, &(weir_monitor_options_t){sizeof(weir_monitor_options_t), NULL, WEIR_MS(10)},
-                          &monitor));
+    ok(weir_monitor_start(
+        runtime, &(weir_monitor_options_t){sizeof(weir_monitor_options_t), .stall_timeout = WEIR_MS(10)}, &monitor));
     return monitor;
-}
-
-CASE(the_watchdog_finds_a_stall_by_itself_and_harms_nothing) {
-    weir_monitor_t monitor = watch(rig.runtime);
-    weir_stream_t stream = acquire("A");
-    gate_t *closed = gate(stream);
-    eventually(count_logged("\"A\" (held by thread") > 0);
-    open_gate(closed);
-    eventually(count_logged("no longer stalled") > 0);
-    assert_works(stream);
-    ok(weir_monitor_stop(monitor));
 }
 
 /* The plug-in's query blocks on a pipe. */
@@ -256,6 +252,7 @@ CASE(a_capture_is_no_stall_however_long_it_lasts) {
 static weir_stream_t import_as(weir_device_t device, void *native) {
     weir_stream_t stream;
     ok(weir_stream_import(device, native, &stream));
+    ok(weir_stream_watch(stream, false));
     return stream;
 }
 
@@ -341,6 +338,95 @@ CASE(the_time_before_the_first_question_does_not_count) {
     ok(weir_stream_synchronize(joined, LONG));
 }
 
+static void watch_only(weir_stream_t stream) {
+    ok(weir_stream_watch(stream, true));
+}
+
+CASE(a_frameworks_stream_stalls_behind_a_probe) {
+    void *native = foreign_stream();
+    weir_stream_t joined;
+    ok(weir_stream_import(rig.device, native, &joined));
+    bool is_safe = !has(WEIR_CAP_CAPTURE) && !(strcmp(rig.name, "xpu") == 0 && has_safe_events());
+    assert_int_equal((info_of(joined).flags & WEIR_STREAM_FLAG_WATCHED) != 0, is_safe);
+    watch_only(joined);
+    for (int i = 0; i < 3; i++) {
+        uint64_t progress = info_of(joined).progress;
+        eventually(weir_device_refresh(rig.device) == WEIR_OK && info_of(joined).progress != progress);
+    }
+    gate_t *hang = gate(import_as(guest_device(), native));
+    eventually(strstr(look(), "in work that Weir did not submit") != NULL);
+    ok(weir_stream_release(joined));
+    expect_text("in work that Weir did not submit", look_long());
+    open_gate(hang);
+    eventually(look()[0] == '\0');
+}
+
+static weir_status_t count_flush(void *count) {
+    return (weir_status_t)bump(count);
+}
+
+CASE(probes_need_no_flush_and_are_bounded_and_on_xre_4_no_events) {
+    need_steering();
+    static atomic_int flushes;
+    weir_stream_t joined;
+    void *native = foreign_stream();
+    weir_import_options_t options = {sizeof options, .flush = count_flush, .arg = &flushes};
+    ok(weir_stream_import_with(rig.device, native, &options, &joined));
+    gate_t *hang = gate(import_as(guest_device(), native));
+    uint64_t events = stats_of(rig.device).live_events;
+    watch_only(joined);
+    for (int i = 0; i < 200; i++) {
+        ok(weir_device_refresh(rig.device));
+        ok(weir_stream_watch(joined, false));
+        watch_only(joined);
+    }
+    assert_in_range(stats_of(rig.device).live_events - events, has_safe_events(), has_safe_events() ? 64 : 0);
+    if (has_safe_events()) assert_int_equal(atomic_load(&flushes), 0);
+    open_gate(hang);
+    ok(weir_stream_synchronize(joined, LONG));
+}
+
+CASE(a_probe_that_blocks_at_a_full_queue_is_a_stall_and_holds_up_no_refresh) {
+    need_that(rig.fake != NULL && strcmp(rig.name, "acl") == 0, "a queue that fills");
+    void *native = foreign_stream();
+    weir_stream_t joined = import_as(rig.device, native);
+    gate_t *hang = gate(import_as(guest_device(), native));
+    rig.fake->set(&(fake_settings_t){.queues_are_full = true});
+    watch_only(joined);
+    expect_text("in work that Weir did not submit", look_long());
+    rig.fake->set(&(fake_settings_t){0});
+    open_gate(hang);
+    ok(weir_stream_synchronize(joined, LONG));
+}
+
+static void outlast_an_abort(weir_stream_t stream, gate_t *hang) {
+    eventually(look()[0] != '\0');
+    ok(weir_stream_abort(stream));
+    expect_text("an abort has not stopped it", look());
+    expect_text("an abort has not stopped it", look_long());
+    open_gate(hang);
+    eventually(look()[0] == '\0');
+    ok(weir_stream_recover(stream, NULL, LONG));
+}
+
+CASE(a_stall_stays_until_the_work_has_ended) {
+    need_steering();
+    weir_stream_t own = acquire("A");
+    gate_t *hang = gate(own);
+    if (has(WEIR_CAP_ABORT)) {
+        eventually(look()[0] != '\0');
+        ok(weir_stream_abort(own));
+        eventually(look()[0] == '\0');
+        return;
+    }
+    outlast_an_abort(own, hang);
+    void *native = foreign_stream();
+    weir_stream_t joined = import_as(rig.device, native);
+    hang = gate(import_as(guest_device(), native));
+    watch_only(joined);
+    outlast_an_abort(joined, hang);
+}
+
 static weir_status_t record_on(void *stream) {
     weir_event_t event;
     weir_status_t status = weir_event_create(rig.device, 0, &event);
@@ -367,9 +453,13 @@ int main(int argc, char **argv) {
         TEST(a_frameworks_stream_stalls_behind_an_event),
         TEST(a_frameworks_stream_that_always_has_an_event_pending_shows_its_progress),
         TEST(the_time_before_the_first_question_does_not_count),
+        TEST(a_frameworks_stream_stalls_behind_a_probe),
+        TEST(probes_need_no_flush_and_are_bounded_and_on_xre_4_no_events),
+        TEST(a_probe_that_blocks_at_a_full_queue_is_a_stall_and_holds_up_no_refresh),
+        TEST(a_stall_stays_until_the_work_has_ended),
     };
     const struct CMUnitTest tests[] = {
-        TEST(a_stall_is_followed_to_its_root_and_logged_once),
+        TEST(a_stall_is_followed_to_its_root),
         TEST(finished_work_that_nobody_asked_about_is_no_stall),
         TEST(a_stream_that_is_never_empty_shows_its_progress_and_holds_up_nobody),
         TEST(a_stream_stuck_ahead_of_its_wait_is_a_root_itself),
@@ -378,7 +468,6 @@ int main(int argc, char **argv) {
         TEST(a_call_that_hangs_while_it_enqueues_is_a_stall),
         TEST(a_fault_is_no_stall),
         TEST(the_dump_has_holders_progress_faults_and_waits_without_the_driver),
-        TEST(the_watchdog_finds_a_stall_by_itself_and_harms_nothing),
         TEST(the_watchdog_and_the_dump_work_while_the_driver_hangs),
         TEST(a_capture_is_no_stall_however_long_it_lasts),
         TEST(a_thread_that_is_stuck_at_a_full_queue_is_reported),

@@ -20,8 +20,8 @@ static weir_monitor_t monitor;
 
 static void start_in(const char *path) {
     weir__text_copy(directory, sizeof directory, path);
-    ok(weir_monitor_start(rig.runtime, &(weir_monitor_options_t){sizeof(weir_monitor_options_t), directory, 0},
-                          &monitor));
+    ok(weir_monitor_start(rig.runtime,
+                          &(weir_monitor_options_t){sizeof(weir_monitor_options_t), .directory = directory}, &monitor));
 }
 
 /* Has the poller take a turn now, and waits for its end. */
@@ -252,6 +252,10 @@ CASE(a_process_that_was_killed_reads_as_uninitialized) {
     assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
     expect_fields(read_json(status_path()), "RUNNING", 2, 1, 101);
     expect_read(status_path(), "UNINITIALIZED", -1, -1, -1);
+    json_t *read = NULL;
+    ok(weir__status_file_read(status_path(), &read));
+    assert_true(strcmp(text_at(read, "life"), "dead") == 0 && number_at(read, "step") == 2);
+    json_decref(read);
     assert_int_equal(close(lifeline[0]) + close(lifeline[1]), 0);
 }
 
@@ -277,7 +281,7 @@ CASE(a_process_on_another_host_is_judged_by_the_age_of_its_file) {
 
 CASE(a_monitor_that_cannot_start_says_why) {
     weir_monitor_t other;
-    weir_monitor_options_t options = {sizeof options, "/dev/null/x", 0};
+    weir_monitor_options_t options = {sizeof options, .directory = "/dev/null/x"};
     expect(WEIR_ERROR_UNAVAILABLE, weir_monitor_start(rig.runtime, &options, &other));
     expect_message("weir_monitor_start: cannot make the directory \"/dev/null/x\": not a directory");
     options.directory = "/proc/self";

@@ -85,7 +85,7 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
     out->capabilities = WEIR_CAP_ASYNC_COPY;
     out->quirks = WEIR_BACKEND_QUIRK_REFUSALS_HIDE_FAULTS |
                   (weir__xpu_is_xre5(session)
-                       ? 0
+                       ? WEIR_BACKEND_QUIRK_CAPTURES_UNSEEN
                        : WEIR_BACKEND_QUIRK_EVENTS_SPREAD_FAULTS | WEIR_BACKEND_QUIRK_ADDRESSES_PER_DEVICE |
                              WEIR_BACKEND_QUIRK_PINNED_PER_DEVICE);
     return WEIR_OK;

@@ -1,6 +1,4 @@
 /* The calls on a whole device. */
-#include <weir/observe.h>
-
 #include "base/arguments.h"
 #include "base/thread.h"
 #include "core/api/runtime.h"
@@ -44,28 +42,6 @@ weir_status_t weir_device_info(weir_device_t device, weir_device_info_t *out) {
         weir__struct_write(out, &info, sizeof info);
     }
     return WEIR__FINISH_DEVICE(retained, status);
-}
-
-typedef struct {
-    weir_visit_fn fn;
-    weir_stream_info_t info;
-} visit_t;
-
-static int call_visitor(void *visit, void *arg) {
-    ((visit_t *)visit)->fn(&((visit_t *)visit)->info, arg);
-    return 0;
-}
-
-weir_status_t weir_device_visit_streams(weir_device_t device, weir_visit_fn fn, void *arg) {
-    WEIR__REQUIRE(fn);
-    WEIR__RETAIN_DEVICE(retained, device);
-    uint32_t count = atomic_load(&retained->device->driver->stream_count); /* `fn` may add more */
-    WEIR__EACH_STREAM (stream, retained->device) {
-        visit_t visit = {.fn = fn};
-        if (stream->number >= count || !weir__stream_describe(stream, &visit.info)) continue;
-        if (weir__call(call_visitor, &visit, arg) != 0) break;
-    }
-    return WEIR__FINISH_DEVICE(retained, WEIR_OK);
 }
 
 static weir_status_t await_replacement(weir__timeline_t *timeline, uint64_t deadline) {
@@ -140,30 +116,4 @@ weir_status_t weir_device_synchronize(weir_device_t device, uint64_t timeout) {
     (void)weir__driver_leave(driver, status);
     weir__handle_release(retained);
     return WEIR__FINISH(status);
-}
-
-static bool is_behind(weir__timeline_t *timeline) {
-    weir__timeline_lock(timeline);
-    bool behind = weir__timeline_last_locked(timeline) != NULL && weir__timeline_health(timeline) == WEIR_OK;
-    weir__timeline_unlock(timeline);
-    return behind;
-}
-
-static void refresh(weir__stream_t *stream) {
-    weir__timeline_t *timeline = weir__timeline_of(stream);
-    if (is_behind(timeline)) weir__refresh(timeline, WEIR__BYSTANDER | WEIR__CONFIRM);
-    /* Not a marker now, which could block in a driver whose queue is full and hold up the stream's owner. */
-    if (is_behind(timeline) && !weir__is_imported(stream))
-        weir__timeline_release(weir__stream_end(stream, true).timeline);
-    weir__timeline_release(timeline);
-}
-
-weir_status_t weir_device_refresh(weir_device_t device) {
-    WEIR__RETAIN_DEVICE(retained, device);
-    weir_status_t status = weir__check_outside_callback();
-    if (status == WEIR_OK) weir__device_watch(retained->device);
-    WEIR__EACH_STREAM (stream, retained->device) {
-        if (status == WEIR_OK) refresh(stream);
-    }
-    return WEIR__FINISH_DEVICE(retained, status);
 }

@@ -136,11 +136,22 @@ weir_status_t weir_runtime_affinity(weir_runtime_t runtime, void *out_cpu_set, s
     return WEIR_OK;
 }
 
+static weir_status_t log_with(void (*write)(weir__log_t *log, weir_log_level_t level, const char *format, ...),
+                              weir__handle_t *retained, weir_log_level_t level, const char *message) {
+    bool known = (unsigned)level <= WEIR_LOG_DEBUG;
+    if (known) write(&retained->runtime->driver.log, level, "%s", message);
+    weir__handle_release(retained);
+    return known ? WEIR_OK : WEIR__INVALID("unknown level %d", (int)level);
+}
+
 weir_status_t weir_log(weir_runtime_t runtime, weir_log_level_t level, const char *message) {
     WEIR__REQUIRE(message);
     WEIR__RETAIN_RUNTIME(retained, runtime);
-    bool known = (unsigned)level <= WEIR_LOG_DEBUG;
-    if (known) weir__log(&retained->runtime->driver.log, level, "%s", message);
-    weir__handle_release(retained);
-    return WEIR__FINISH(known ? WEIR_OK : WEIR__INVALID("unknown level %d", (int)level));
+    return WEIR__FINISH(log_with(weir__log, retained, level, message));
+}
+
+weir_status_t weir_log_always(weir_runtime_t runtime, weir_log_level_t level, const char *message) {
+    WEIR__REQUIRE(message);
+    WEIR__RETAIN_RUNTIME(retained, runtime);
+    return WEIR__FINISH(log_with(weir__log_always, retained, level, message));
 }

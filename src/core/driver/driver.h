@@ -28,6 +28,7 @@ typedef struct {
     bool may_mark;            /* the core may record events of its own */
     bool may_mark_for_waits;  /* and does, where it could wait for the stream instead */
     bool may_mark_at_once;    /* on a thread that has a timeout */
+    bool may_probe_unasked;   /* no framework can capture, so a marker on its stream harms nothing */
     bool stream_needs_waiter; /* a query of a stream cannot tell that its work has succeeded */
     bool warns;               /* but only to a synchronize of the stream */
     bool queries_miss_faults;
@@ -109,6 +110,8 @@ struct weir__driver {
 
     _Atomic int observer_count;       /* of those that listen now; releases nothing */
     _Atomic int close_observer_count; /* of those among them that follow the device's work; likewise */
+    _Atomic bool keeps_history;       /* likewise */
+    _Atomic int64_t step;             /* for the history; likewise */
     _Atomic uint32_t stream_count;    /* only a counter */
     _Atomic weir__phase_t phase;      /* after raising it, interrupt every stream and pool */
     weir__log_t log;

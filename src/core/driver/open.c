@@ -91,6 +91,7 @@ static weir__traits_t derive_traits(const weir__device_t *device) {
         .may_mark = !HAS(EVENTS_SPREAD_FAULTS),
         .may_mark_for_waits = may_mark_for_waits,
         .may_mark_at_once = HAS(QUEUES_NEVER_FILL),
+        .may_probe_unasked = !weir__can(device, WEIR_CAP_CAPTURE) && !HAS(CAPTURES_UNSEEN),
         .stream_needs_waiter = !has_queries || !may_mark_for_waits,
         .warns = HAS(EVENTS_MISS_WARNINGS),
         .queries_miss_faults = HAS(QUERIES_MISS_FAULTS),

@@ -218,7 +218,7 @@ WEIR__OUTLINED static weir_status_t copy_observed(weir__stream_t *stream, const 
             (weir_access_t){range->dst, range->size, WEIR_ACCESS_WRITE | flags_for(stream, batch->dst_device)};
     }
     weir_work_t work = {sizeof work, label_of(batch), accesses, 2 * count, NULL};
-    weir_status_t status = weir__route_observed(stream, &work, copy_by_best_route, batch);
+    weir_status_t status = weir__route_observed(stream, &work, batch->bytes, copy_by_best_route, batch);
     if (accesses != few) free(accesses);
     return status;
 }

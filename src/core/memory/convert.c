@@ -138,5 +138,5 @@ weir_status_t weir__transfer(weir__stream_t *stream, const weir__transfer_t *tra
         {transfer->src, transfer->src_size, WEIR_ACCESS_READ | (is_read_at_once(&job) ? WEIR__ACCESS_BY_CALLER : 0)},
         {transfer->dst, transfer->dst_size, WEIR_ACCESS_WRITE}};
     return weir__route(stream, &(weir_work_t){sizeof(weir_work_t), transfer->name, accesses, 2, NULL},
-                       convert_by_best_route, &job);
+                       job.upload ? transfer->dst_size : transfer->src_size, convert_by_best_route, &job);
 }

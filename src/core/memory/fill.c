@@ -67,6 +67,6 @@ weir_status_t weir__fill(weir__stream_t *stream, void *dst, uint8_t value, size_
     if (status != WEIR_OK) return status;
     fill_t fill = {dst, value, size};
     weir_access_t access = {dst, size, WEIR_ACCESS_WRITE};
-    return weir__route(stream, &(weir_work_t){sizeof(weir_work_t), "fill", &access, 1, NULL}, fill_by_best_route,
+    return weir__route(stream, &(weir_work_t){sizeof(weir_work_t), "fill", &access, 1, NULL}, size, fill_by_best_route,
                        &fill);
 }

@@ -190,7 +190,7 @@ weir_status_t weir__graph_launch(weir__graph_t *graph, weir__stream_t *stream, c
     const weir__access_list_t *observed = &launch.lists[WEIR__FOR_OBSERVERS];
     if (status == WEIR_OK)
         status =
-            weir__route(stream, &(weir_work_t){sizeof *work, launch.name, observed->accesses, observed->count, NULL},
+            weir__route(stream, &(weir_work_t){sizeof *work, launch.name, observed->accesses, observed->count, NULL}, 0,
                         launch_on, &launch);
     for (int purpose = 0; purpose < WEIR__ACCESS_LISTS; purpose++) {
         if (launch.lists[purpose].capacity > 0) free(launch.lists[purpose].accesses);

@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "core/stream/private.h"
+#include "core/stream/watch.h"
 #include "core/wait/wait.h"
 
 weir_status_t weir__import_begin(weir__stream_t *stream, void *native, const char *name) {
@@ -76,6 +77,7 @@ static void follow(weir__sync_point_t end, bool was_empty) {
 void weir__import_release(weir__stream_t *stream) {
     bool may_ask = weir__driver_enter(stream->device->driver) == WEIR_OK;
     if (may_ask) weir__capture_discard(stream);
+    weir__stream_watch(stream, false);
     weir__stream_lock(stream);
     weir__timeline_t *timeline = weir__timeline_retain(stream->timeline);
     bool leased = OWN(stream)->settings.leased;

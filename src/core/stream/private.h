@@ -15,7 +15,10 @@ typedef struct {
     unsigned recoveries;
     bool making; /* its first native stream */
     bool running_inline;
-    bool marking_for_wait;     /* no reason for the user's thread to go without a marker of its own */
+    bool marking_for_wait; /* no reason for the user's thread to go without a marker of its own */
+    bool watched;          /* an import that gets probes */
+    bool probing;          /* a worker has `probe` */
+    weir__job_t probe;
     _Atomic bool ends_in_work; /* the last operation counts as work; also read without the lock, as a hint; relaxed */
 } stream_t;
 

@@ -1,6 +1,7 @@
 #include "base/options.h"
 #include "base/thread.h"
 #include "core/stream/private.h"
+#include "core/timeline/history.h"
 #include "core/wait/wait.h"
 
 weir__stream_t *weir__stream_add(weir__device_t *device, weir_stream_kind_t kind, weir_priority_t priority,
@@ -55,7 +56,10 @@ void weir__stream_hold_locked(weir__stream_t *stream, const char *name, bool inh
     OWN(stream)->settings.holder = weir__thread_id();
     OWN(stream)->settings.inherited = inherits ? stream->generation + 1 : 0;
     if (name != NULL && strcmp(name, stream->name) != 0) weir__text_copy(stream->name, sizeof stream->name, name);
-    if (weir__is_imported(stream)) stream->work_submitted = stream->work_completed = 0;
+    if (stream->history != NULL && !inherits) weir__history_forget_locked(stream, weir__is_imported(stream));
+    if (!weir__is_imported(stream)) return;
+    stream->work_submitted = stream->work_completed = 0;
+    OWN(stream)->watched = stream->device->traits.may_probe_unasked;
 }
 
 void weir__stream_end_lease(weir__stream_t *stream) {
@@ -89,12 +93,16 @@ bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out) {
         .holder = stream->held ? OWN(stream)->settings.holder : 0,
         .flags = (stream->held ? WEIR_STREAM_FLAG_HELD : 0) |
                  (stream->device->traits.may_mark ? 0 : WEIR_STREAM_FLAG_UNMARKED) |
-                 (weir__is_awaited_locked(timeline) ? WEIR_STREAM_FLAG_AWAITED : 0),
+                 (OWN(stream)->watched ? WEIR_STREAM_FLAG_WATCHED : 0) |
+                 (OWN(stream)->probing || weir__is_awaited_locked(timeline) ? WEIR_STREAM_FLAG_AWAITED : 0) |
+                 (weir__waiter_outlasts_abort_locked(timeline) ? WEIR_STREAM_FLAG_STOPPING : 0),
     };
     weir__text_copy(out->name, sizeof out->name, stream->name);
     weir__timeline_describe_locked(timeline, out);
-    bool present =
-        out->stream.id != 0 && (stream->held || (weir__has_native_locked(timeline) && !weir__is_imported(stream)));
+    bool lingers = weir__is_imported(stream)
+                       ? (out->flags & (WEIR_STREAM_FLAG_AWAITED | WEIR_STREAM_FLAG_STOPPING)) != 0
+                       : weir__has_native_locked(timeline);
+    bool present = out->stream.id != 0 && (stream->held || lingers);
     weir__stream_unlock(stream);
     return present;
 }

@@ -29,7 +29,8 @@ void weir__stream_disown_locked(weir__stream_t *stream);
 
 void weir__stream_set_priority_locked(weir__stream_t *stream, weir_priority_t priority);
 
-/* False if it is only a place kept for reuse: a released import, or a pool slot without a native stream. */
+/* False if it is only a place kept for reuse: a released import whose work has ended, or a pool slot without a native
+ * stream. */
 bool weir__stream_describe(weir__stream_t *stream, weir_stream_info_t *out);
 
 /* The options for the device's new streams. Sets are the device's, and equal ones are one object. */

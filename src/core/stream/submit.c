@@ -253,15 +253,16 @@ static weir_status_t route_captured(weir__stream_t *stream, const weir_work_t *w
     return status;
 }
 
-WEIR__OUTLINED weir_status_t weir__route_observed(weir__stream_t *stream, const weir_work_t *work, weir__route_fn route,
-                                                  const void *arg) {
+WEIR__OUTLINED weir_status_t weir__route_observed(weir__stream_t *stream, const weir_work_t *work, size_t bytes,
+                                                  weir__route_fn route, const void *arg) {
     weir__driver_t *driver = stream->device->driver;
     uint64_t capture = 0;
     if (weir__capture_of(stream, &capture) == WEIR_OK && capture != 0)
         return route_captured(stream, work, capture, route, arg);
-    weir__trace_record_t record = {WEIR__TRACE_SUBMITTING,     .stream = stream,
-                                   .name = work->name,         .began = uv_hrtime(),
-                                   .accesses = work->accesses, .access_count = work->access_count};
+    weir__trace_record_t record = {
+        WEIR__TRACE_SUBMITTING, .stream = stream,           .name = work->name,
+        .began = uv_hrtime(),   .accesses = work->accesses, .access_count = work->access_count,
+        .bytes = bytes};
     weir_status_t status = weir__is_observed_closely(driver) ? announce(stream, &record) : WEIR_OK;
     if (status == WEIR_OK) status = route(stream, arg);
     record.kind = WEIR__TRACE_SUBMITTED;

@@ -53,14 +53,14 @@ weir_status_t weir__stream_drain(weir__stream_t *stream);
 /* Fills the gap where the driver cannot queue something: waits for the stream, then runs `fn` as its next work. */
 weir_status_t weir__run_in_order(weir__stream_t *stream, weir__enqueue_fn fn, void *arg);
 
-/* Runs the route by which one piece of work is enqueued, and tells any observers. */
+/* Runs the route by which one piece of work is enqueued, and tells any observers. `bytes` is a copy's size. */
 typedef weir_status_t (*weir__route_fn)(weir__stream_t *stream, const void *arg);
-weir_status_t weir__route_observed(weir__stream_t *stream, const weir_work_t *work, weir__route_fn route,
+weir_status_t weir__route_observed(weir__stream_t *stream, const weir_work_t *work, size_t bytes, weir__route_fn route,
                                    const void *arg);
 
-static inline weir_status_t weir__route(weir__stream_t *stream, const weir_work_t *work, weir__route_fn route,
-                                        const void *arg) {
-    return weir__is_observed(stream->device->driver) ? weir__route_observed(stream, work, route, arg)
+static inline weir_status_t weir__route(weir__stream_t *stream, const weir_work_t *work, size_t bytes,
+                                        weir__route_fn route, const void *arg) {
+    return weir__is_observed(stream->device->driver) ? weir__route_observed(stream, work, bytes, route, arg)
                                                      : route(stream, arg);
 }
 

@@ -105,7 +105,7 @@ static weir_status_t route(weir__stream_t *stream, weir__route_fn fn, const requ
     if (!weir__is_observed(stream->device->driver)) return fn(stream, request);
     weir_work_t work = *request->work;
     if (work.name == NULL) work.name = usual_name;
-    return weir__route_observed(stream, &work, fn, request);
+    return weir__route_observed(stream, &work, 0, fn, request);
 }
 
 weir_status_t weir__launch(weir__stream_t *stream, weir_host_fn fn, void *arg, const weir_work_t *work) {

@@ -291,6 +291,7 @@ static void install_locked(weir__timeline_t *successor, weir__timeline_t *timeli
         EDIT(successor)->reported = timeline->reported;
     }
     if (!weir__is_imported(stream)) stream->generation++;
+    weir__history_settle_locked(timeline);
     stream->timeline = successor;
     atomic_store_explicit(&stream->marker_wanted, false, memory_order_relaxed);
     weir__timeline_release(timeline);

@@ -11,8 +11,8 @@ typedef struct {
 
 /* Unless it says otherwise, the core holds no lock. */
 typedef enum {
-    WEIR__TRACE_SUBMITTED,     /* stream, name, began, accesses */
-    WEIR__TRACE_RECORDED,      /* stream, point */
+    WEIR__TRACE_SUBMITTED,     /* stream, name, began, accesses, bytes */
+    WEIR__TRACE_RECORDED,      /* stream, point, and a mark's name */
     WEIR__TRACE_WAITED,        /* stream, began, and the point that it now waits for, with its clock */
     WEIR__TRACE_HOST_WAITED,   /* name, began, status, and perhaps a stream */
     WEIR__TRACE_LEASED,        /* stream, name; perhaps under the locks of both pool and stream */
@@ -48,6 +48,7 @@ typedef struct weir__trace_record {
     weir__stream_t *stream;
     const char *name;
     uint64_t began;
+    size_t bytes; /* of a copy or a fill, else 0 */
     bool untimed; /* no trace's marker is pending on the stream */
     bool incomplete;
     weir__sync_point_t point;

@@ -16,7 +16,6 @@ weir__operation_t *weir__operation_begin_locked(weir__timeline_t *timeline, bool
     operation->timeline = timeline;
     operation->value = reserved ? (EDIT(timeline)->reserved = ++EDIT(timeline)->submitted) : 0;
     operation->capture = 0;
-    operation->name[0] = '\0';
     return operation;
 }
 
@@ -47,6 +46,7 @@ void weir__operation_clear(weir__operation_t *operation) {
     if (operation->resource != NULL) operation->resource->release(operation->resource);
     operation->kind = WEIR__WORK;
     operation->work_count = 0;
+    operation->name[0] = '\0';
     operation->event = NULL;
     operation->resource = NULL;
 }
@@ -94,6 +94,14 @@ const weir__operation_t *weir__timeline_marker_locked(weir__timeline_t *timeline
         if (--nth == 0 || marker->value >= until) break;
     }
     return marker;
+}
+
+size_t weir__timeline_count_markers_locked(weir__timeline_t *timeline, size_t most) {
+    size_t count = 0;
+    for (const weir__link_t *link = timeline->markers.next; link != &timeline->markers && count < most;
+         link = link->next)
+        count++;
+    return count;
 }
 
 const weir__operation_t *weir__timeline_first_wait_locked(weir__timeline_t *timeline) {

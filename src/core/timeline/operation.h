@@ -93,6 +93,9 @@ const weir__operation_t *weir__timeline_marker_locked(weir__timeline_t *timeline
 const weir__operation_t *weir__timeline_first_wait_locked(weir__timeline_t *timeline);
 const weir__operation_t *weir__timeline_last_wait_locked(weir__timeline_t *timeline);
 
+/* Those that are not executed, up to `most`. */
+size_t weir__timeline_count_markers_locked(weir__timeline_t *timeline, size_t most);
+
 /* Whether some host function up to a value has neither run nor failed. */
 bool weir__timeline_has_pending_call_locked(weir__timeline_t *timeline, uint64_t until);
 

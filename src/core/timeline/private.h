@@ -5,6 +5,7 @@
 #include "core/timeline/accesses.h"
 #include "core/timeline/capture.h"
 #include "core/timeline/fault.h"
+#include "core/timeline/history.h"
 #include "core/timeline/operation.h"
 
 #define EDIT(timeline) ((struct weir__timeline *)(timeline))

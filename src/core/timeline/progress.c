@@ -129,6 +129,7 @@ bool weir__operation_publish_locked(weir__operation_t *operation, bool counts) {
     } else if (operation->kind == WEIR__GRAPH) {
         timeline->last_launch = value;
     }
+    if (weir__keeps_history(timeline->driver)) weir__history_add_locked(operation);
     insert(timeline, operation);
     if (value >= atomic_load(&timeline->failed_from)) {
         timeline->lost = timeline->lost || counts;

@@ -89,6 +89,7 @@ void weir__timeline_describe_locked(weir__timeline_t *timeline, weir_stream_info
     out->progress = atomic_load(&timeline->completed);
     if (timeline->submitters > 0) out->flags |= WEIR_STREAM_FLAG_IN_CALL;
     if (timeline->capture != 0) out->flags |= WEIR_STREAM_FLAG_CAPTURING;
+    if (weir__is_stopping_locked(timeline)) out->flags |= WEIR_STREAM_FLAG_STOPPING;
     WEIR__EACH_LINK (link, &timeline->operations) {
         if (OPERATION_AT(link)->work_count == 0) continue;
         weir__text_copy(out->work, sizeof out->work, OPERATION_AT(link)->name);
@@ -121,6 +122,14 @@ bool weir__find_stop_witness_locked(weir__timeline_t *timeline, const weir__oper
     if (weir__timeline_is_reachable_locked(timeline)) return true;
     if (!weir__is_imported(timeline->stream) || timeline->last_marker <= timeline->stopped) return false;
     return (*out_marker = weir__timeline_marker_locked(timeline, SIZE_MAX, UINT64_MAX)) != NULL;
+}
+
+bool weir__is_stopping_locked(weir__timeline_t *timeline) {
+    if (weir__timeline_health(timeline) != WEIR_ERROR_ABORTED || !timeline->made || weir__is_retired(timeline))
+        return false;
+    uint64_t end =
+        weir__is_imported(timeline->stream) ? timeline->last_marker : weir__timeline_stop_point_locked(timeline).value;
+    return weir__max(atomic_load(&timeline->executed), timeline->stopped) < end;
 }
 
 bool weir__may_abort(weir__timeline_t *timeline) {

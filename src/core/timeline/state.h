@@ -101,6 +101,9 @@ weir__sync_point_t weir__timeline_stop_point_locked(weir__timeline_t *timeline);
  */
 bool weir__find_stop_witness_locked(weir__timeline_t *timeline, const weir__operation_t **out_marker);
 
+/* Whether it has been aborted, and work of it that can be followed has not been seen to end. */
+bool weir__is_stopping_locked(weir__timeline_t *timeline);
+
 /* Whether it has failed, and Weir may have the driver drop its work unasked. */
 bool weir__may_abort(weir__timeline_t *timeline);
 

@@ -55,6 +55,7 @@ void weir__stream_deinit(weir__stream_t *stream) {
     for (int timing = 0; timing < 2; timing++) {
         for (void *event; (event = weir__native_event_take_locked(&stream->events, timing)) != NULL;) free(event);
     }
+    weir__history_forget_locked(stream, true);
     weir__timeline_release(stream->timeline);
     weir__condlock_destroy(&stream->lock);
 }

@@ -26,10 +26,11 @@ struct weir__stream {
 
     _Alignas(WEIR__CACHE_LINE) weir__condlock_t lock; /* guards the rest */
     _Atomic bool marker_wanted;                       /* also read without the lock, as a hint; relaxed */
-    _Atomic bool has_accesses;                        /* likewise: its timeline has pending ones */
-    bool held;                                        /* some handle of it is live */
+    _Atomic bool has_accesses; /* likewise, but it releases the writes of those that have ended */
+    bool held;                 /* some handle of it is live */
     weir__timeline_t *timeline;
     struct weir__launch_queue *launch_queue; /* of an import's owner, or NULL */
+    struct weir__history *history;           /* or NULL */
     uint64_t generation;
     uint64_t work_submitted;
     uint64_t work_completed;

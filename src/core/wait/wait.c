@@ -214,3 +214,23 @@ void weir__refresh(weir__timeline_t *timeline, unsigned flags) {
     weir__timeline_unlock(timeline);
     if (!by_stream || weir__poll(end, flags) == WEIR_NOT_READY) (void)weir__poll(marked, flags & ~WEIR__BYSTANDER);
 }
+
+/* Where an import may not be queried, its last marker tells. */
+void weir__refresh_stop(weir__timeline_t *timeline) {
+    weir__timeline_lock(timeline);
+    bool stopping = weir__is_stopping_locked(timeline);
+    weir__target_t target = {weir__timeline_stop_point_locked(timeline), .until = WEIR__UNTIL_STOPPED};
+    weir__timeline_unlock(timeline);
+    if (!stopping) return;
+    bool imported = weir__is_imported(timeline->stream);
+    if (!imported || weir__bystander_enter(timeline)) {
+        (void)poll(&target, false, false);
+        if (imported) weir__bystander_leave(timeline);
+        return;
+    }
+    weir__timeline_lock(timeline);
+    const weir__operation_t *last = weir__timeline_marker_locked(timeline, SIZE_MAX, UINT64_MAX);
+    if (last != NULL && timeline->driver->backend.event_query != NULL)
+        (void)weir__ask_locked(timeline, last, WEIR__BY_QUERY);
+    weir__timeline_unlock(timeline);
+}

@@ -40,4 +40,7 @@ weir_status_t weir__poll(weir__sync_point_t point, unsigned flags);
 /* Learns what progress it cheaply can, so that finished operations give back what they hold. */
 void weir__refresh(weir__timeline_t *timeline, unsigned flags);
 
+/* Likewise, whether an aborted timeline's work has ended. */
+void weir__refresh_stop(weir__timeline_t *timeline);
+
 #endif

@@ -3,8 +3,6 @@
 /* A driver call that has lasted this long is taken to be waiting for work. */
 #define ANSWER_TIME UINT64_C(200000)
 
-#define LEAVING_TIME WEIR_MS(100)
-
 /* Where queries miss faults, a timeline that has stood still for this long gets a waiter. */
 #define STALL_TIME WEIR_MS(10)
 
@@ -516,6 +514,11 @@ bool weir__is_awaited_locked(weir__timeline_t *timeline) {
     return clamp(timeline, goal) > atomic_load(&timeline->executed) || weir__is_flushing_locked(timeline);
 }
 
+bool weir__waiter_outlasts_abort_locked(weir__timeline_t *timeline) {
+    return weir__is_imported(timeline->stream) && weir__timeline_health(timeline) == WEIR_ERROR_ABORTED &&
+           timeline->waiter != NULL && is_busy(&timeline->waiter->duties[STREAM]);
+}
+
 bool weir__waiter_may_answer(weir__timeline_t *timeline, weir__lag_t lag, uint64_t now) {
     const struct weir__waiter *waiter = atomic_load(&timeline->waiter);
     for (role_t role = 0; role < ROLES && lag != WEIR__CURRENT && waiter != NULL; role++) {
@@ -527,7 +530,7 @@ bool weir__waiter_may_answer(weir__timeline_t *timeline, weir__lag_t lag, uint64
 void weir__waiter_await_leaving(weir__timeline_t *timeline) {
     const struct weir__waiter *waiter = atomic_load(&timeline->waiter);
     if (waiter == NULL || !(is_busy(&waiter->duties[RECORD]) || is_busy(&waiter->duties[STREAM]))) return;
-    uint64_t deadline = weir__deadline(LEAVING_TIME);
+    uint64_t deadline = weir__deadline(WEIR__LEAVING_TIME);
     weir__timeline_lock(timeline);
     weir_status_t status = timeline->driver->backend.stream_query != NULL
                                ? weir__ask_locked(timeline, NULL, WEIR__BY_QUERY)

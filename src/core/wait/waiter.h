@@ -37,6 +37,7 @@ static inline void weir__waiter_update_locked(weir__timeline_t *timeline, bool i
 bool weir__waiter_may_answer(weir__timeline_t *timeline, weir__lag_t lag, uint64_t now);
 
 /* Gives waiters time to leave an imported stream, which its owner may destroy once the work on it has ended. */
+#define WEIR__LEAVING_TIME WEIR_MS(100)
 void weir__waiter_await_leaving(weir__timeline_t *timeline);
 
 /* Waits while a waiter needs a flush before it can record a marker: any, or one behind work that Weir has counted. An
@@ -45,6 +46,9 @@ bool weir__waiter_await_record(weir__stream_t *stream, bool for_work_only, uint6
 
 /* Whether a marker is pending, or a waiter is out to see pending work end. */
 bool weir__is_awaited_locked(weir__timeline_t *timeline);
+
+/* Whether an import has been aborted, and a waiter is still in the driver for work of it that has no marker. */
+bool weir__waiter_outlasts_abort_locked(weir__timeline_t *timeline);
 
 /* The most that a caller gives waiters beyond its deadline. */
 #define WEIR__LONGEST_LAG WEIR_MS(5)

@@ -19,9 +19,10 @@ from ._errors import (
     TimeoutError,
 )
 from ._memory import Buffer, Pinned
-from ._observe import Monitor, Trace
+from ._monitor import Finding, Monitor
 from ._runtime import Runtime, open
 from ._stream import Event, Stream
+from ._trace import Trace
 
 __version__ = _core.version()
 
@@ -35,6 +36,7 @@ __all__ = [
     "Event",
     "ExhaustedError",
     "FaultError",
+    "Finding",
     "InvalidArgumentError",
     "Monitor",
     "OutOfMemoryError",

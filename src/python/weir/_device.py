@@ -47,11 +47,14 @@ class Device:
         text, high = encode(name), integer("priority", priority, signed=True) < 0
         return _waiting.acquire(lambda ns: Stream(self, _core.stream_acquire(self._id, text, high, ns)), timeout)
 
-    def join(self, stream: object, name: str | None = None) -> Stream:
+    def join(self, stream: object, name: str | None = None, *, watch: bool | None = None) -> Stream:
         """Wrap a stream that somebody else owns, to wait for it, watch it or order Weir's streams with it.
 
         It takes a native handle as an integer, a stream of torch, torch_npu or Paddle, a PyOpenCL queue, or an object
         with `__cuda_stream__`. An object is kept alive until the runtime closes; behind an integer, you keep it alive.
+
+        With `watch`, a monitor probes it for hangs. That is the default where no probe can harm a graph capture: on
+        torch's default stream, and on devices without captures.
         """
         if (index := _frameworks.device_index(stream)) not in (None, self.index):
             raise ValueError(f"the stream is on device {index}, and this is device {self.index}")
@@ -62,6 +65,8 @@ class Device:
         else:
             native = _frameworks.native_handle(stream)
             joined = Stream(self, _core.stream_import(self._id, native, encode(name)))
+        if watch is not None or _frameworks.is_torchs_default(stream):
+            joined.watch(watch is None or watch)
         if not isinstance(stream, int):
             self._dispatcher.kept.setdefault(("stream", native), stream)
         self._dispatcher.close_first_at_exit(type(stream))

@@ -18,7 +18,22 @@ from ._errors import Error, from_status
 LEVELS = (logging.ERROR, logging.WARNING, logging.INFO, logging.DEBUG)
 EXIT_TIMEOUT = 1_000_000_000  # nanoseconds for the work of a runtime that nobody closed
 
+FINDING = -1  # in place of a level
+
 logger = logging.getLogger("weir")
+
+
+def _errors_are_heard() -> bool:
+    """`logging.config.dictConfig` disables the loggers that there are, unless it is told otherwise."""
+    handlers: list[logging.Handler] = []
+    each: logging.Logger | None = logger
+    while each is not None:
+        handlers += each.handlers
+        each = each.parent if each.propagate else None
+    takers = handlers or filter(None, [logging.lastResort])
+    return logger.isEnabledFor(logging.ERROR) and any(
+        handler.level <= logging.ERROR and not isinstance(handler, logging.NullHandler) for handler in takers
+    )
 
 
 class Dispatcher:
@@ -26,7 +41,7 @@ class Dispatcher:
 
     def __init__(self, session: _core.Session) -> None:
         self.session = session
-        self.monitors: set[int] = set()
+        self.monitors: set[_core.Watch] = set()
         self.kept: dict[object, object] = {}  # what must live as long as the runtime
         self._frameworks: set[type | None] = set()
         self._process = os.getpid()
@@ -96,7 +111,7 @@ class Dispatcher:
         try:
             while self.monitors:
                 with contextlib.suppress(Error):
-                    _core.monitor_stop(self.monitors.pop())
+                    self.monitors.pop().stop()
             self.session.close(timeout)
         finally:
             self._deliver()
@@ -105,7 +120,12 @@ class Dispatcher:
 
     def _deliver(self) -> None:
         for token, kind, vendor_code, text in self.session.take():
-            if token == 0:
+            if token == 0 and kind == FINDING:
+                with contextlib.suppress(Exception):
+                    if not _errors_are_heard():
+                        print("weir: error:", decode(text), file=sys.stderr, flush=True)
+                self.session.acknowledge()
+            elif token == 0:
                 with contextlib.suppress(Exception):  # a handler that raises must not end this thread
                     logger.log(LEVELS[kind], "%s", decode(text))
             elif (future := self._pending.pop(token, None)) is not None and future.set_running_or_notify_cancel():

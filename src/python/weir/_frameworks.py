@@ -14,6 +14,13 @@ def is_torch_npus(stream: object) -> bool:
     return "torch_npu" in sys.modules and getattr(_place_of(stream), "type", None) == "npu"
 
 
+def is_torchs_default(stream: object) -> bool:
+    """torch begins no capture on it."""
+    torch: Any = sys.modules.get("torch")
+    theirs: Any = stream
+    return torch is not None and isinstance(stream, torch.Stream) and theirs.stream_id == 0
+
+
 def torch_npu_stream(stream: Any) -> _core.TorchNpuStream:
     library = os.path.join(sys.modules["torch_npu"].__path__[0], "lib", "libtorch_npu.so")
     return _core.TorchNpuStream(os.fsencode(library), stream.device_type, stream.device_index, stream.stream_id)

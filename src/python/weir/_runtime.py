@@ -4,7 +4,7 @@ import contextlib
 import json
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _core, _frameworks
@@ -13,7 +13,9 @@ from ._closing import Closing
 from ._device import Device
 from ._dispatcher import Dispatcher
 from ._errors import Error
-from ._observe import Monitor, Trace
+from ._monitor import Finding, Monitor
+from ._torch_npu import TorchNpuStream
+from ._trace import Trace
 
 
 class Runtime(Closing):
@@ -22,6 +24,7 @@ class Runtime(Closing):
     def __init__(self, session: _core.Session) -> None:
         self._id = session.runtime
         self._dispatcher = Dispatcher(session)
+        self._replaceable: tuple[weakref.ref[TorchNpuStream], ...] = ()  # joins whose native stream may change
         self.backend = decode(_core.runtime_backend(self._id))
         """The name of the backend that opened."""
         weakref.finalize(self, self._dispatcher.begin_close).atexit = False
@@ -38,13 +41,23 @@ class Runtime(Closing):
         index = integer("the index", index, 32, signed=True)
         return Device(self, _core.device_get(self._id, index), index)
 
-    def monitor(self, *, stall_timeout: float | None = None, directory: StrPath | None = None) -> Monitor:
-        """Start a watchdog, which logs an error for a stream that makes no progress for `stall_timeout` seconds.
+    def monitor(
+        self,
+        *,
+        directory: StrPath | None = None,
+        stall_timeout: float | None = None,
+        step_timeout: float | None = None,
+        on_stall: Callable[[Finding], object] | None = None,
+        exit_after: float | None = None,
+    ) -> Monitor:
+        """Start a watchdog. It runs until it or the runtime is closed.
 
-        With a directory, `weir status` and `weir profile` can see the job. It runs until it or the runtime is closed.
+        It finds a stream that makes no progress for `stall_timeout` seconds, a job that does not step for
+        `step_timeout`, faults and lost devices. Each finding is logged as an error, and goes to `on_stall` on a thread
+        of its own. One that stands for `exit_after` seconds ends the process, with `Monitor.EXIT_STATUS`.
+        The directory gets the evidence, and lets `weir status` and `weir profile` see the job.
         """
-        timeout = 0 if stall_timeout is None else nanoseconds(stall_timeout)
-        return Monitor(self, _core.monitor_start(self._id, encode(directory), timeout))
+        return Monitor(self, directory, stall_timeout, step_timeout, on_stall, exit_after)
 
     def trace(self, path: StrPath, *, timed: bool = True) -> Trace:
         """Start to write a timeline for Perfetto. Without `timed` it has only the host's calls, and costs less."""

@@ -20,7 +20,7 @@ T = TypeVar("T")
 def expect(kind: type[T], value: object) -> T:
     if not isinstance(value, kind):
         hint = "; `Device.join` wraps a framework's stream" if kind is Stream else ""
-        raise TypeError(f"expected a weir.{kind.__name__}, not {type(value).__name__}{hint}")
+        raise TypeError(f"expected a {'' if kind is str else 'weir.'}{kind.__name__}, not {type(value).__name__}{hint}")
     return value
 
 
@@ -34,6 +34,15 @@ class Stream(Closing):
         self._hold(handle)
         self.device = device
         self.name = decode(_core.stream_name(handle))
+
+    @staticmethod
+    def _borrow(device: Device, handle: int, name: str) -> Stream:
+        """One that gives nothing back."""
+        stream = object.__new__(Stream)
+        stream._key = stream._id = handle
+        stream._release = weakref.finalize(stream, int)
+        stream.device, stream.name = device, name
+        return stream
 
     def _hold(self, handle: int) -> None:
         self._id = handle
@@ -100,6 +109,18 @@ class Stream(Closing):
         _waiting.enqueue(
             lambda ns: _core.stream_wait_stream(*handles, ns), timeout, self._has_queue or stream._has_queue
         )
+
+    def mark(self, name: str, *, timeout: float | None = None) -> None:
+        """Put a named point behind the work now on the stream, so that a monitor can say how far the device has got.
+
+        It costs what `record_event` does, and nothing without a monitor or a trace. `timeout` is as for `wait_stream`.
+        """
+        handle, text = self._handle(), encode(expect(str, name))
+        _waiting.enqueue(lambda ns: _core.stream_mark(handle, text, ns), timeout, self._has_queue)
+
+    def watch(self, watched: bool = True) -> None:
+        """Switch a monitor's probes of a joined stream on or off. Switch them off around a capture that it joins."""
+        _core.stream_watch(self._handle(), bool(watched))
 
     def abort(self) -> None:
         """Drop the pending work. The stream raises AbortedError until it is recovered."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+import weakref
 from typing import TYPE_CHECKING
 
 from . import _core
-from ._errors import from_status
+from ._errors import Error, from_status
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -23,7 +25,19 @@ class TorchNpuStream(Stream):
             raise ValueError(f"the stream is torch_npu's, and this is a device of {device.runtime.backend}")
         self._theirs, self._name, self._lock = theirs, name, threading.Lock()
         self._native, handle = self._join(device)
+        self._watched: bool | None = None
         super().__init__(device, handle)
+        others = (each for each in device.runtime._replaceable if each() is not None)
+        device.runtime._replaceable = (*others, weakref.ref(self))
+
+    def watch(self, watched: bool = True) -> None:
+        self._watched = bool(watched)
+        super().watch(watched)
+
+    def _follow(self) -> None:
+        """Have a monitor watch the native stream that torch_npu has now."""
+        with contextlib.suppress(Error):
+            self._handle()
 
     def _join(self, device: Device) -> tuple[int, int]:
         if (native := self._theirs.native()) == 0:
@@ -38,6 +52,8 @@ class TorchNpuStream(Stream):
             with self._lock:
                 if self._is_outdated():
                     native, handle = self._join(self.device)
+                    if self._watched is not None:
+                        _core.stream_watch(handle, self._watched)
                     release = self._release
                     self._hold(handle)
                     self._native = native

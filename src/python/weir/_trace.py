@@ -1,4 +1,4 @@
-"""The watchdog and traces."""
+"""Traces."""
 
 from __future__ import annotations
 
@@ -10,26 +10,6 @@ from ._closing import Closing
 
 if TYPE_CHECKING:
     from ._runtime import Runtime
-
-
-class Monitor(Closing):
-    """What `Runtime.monitor` starts."""
-
-    def __init__(self, runtime: Runtime, handle: int) -> None:
-        self._runtime = runtime
-        self._id = handle
-        runtime._dispatcher.monitors.add(handle)
-
-    def step(self) -> None:
-        """Count a step of the job, which is where `weir profile` starts and stops."""
-        _core.monitor_step(self._id)
-
-    def close(self) -> None:
-        """Stop the watchdog and the profiler."""
-        running = self._runtime._dispatcher.monitors
-        if self._id in running and self._runtime._dispatcher.is_open:
-            running.discard(self._id)
-            _waiting.interruptibly(lambda: _core.monitor_stop(self._id))
 
 
 class Trace(Closing):
