@@ -48,7 +48,7 @@ def stream_file(device: weir.Device, path: Path) -> bool:
                     received.update(pending.popleft().output)
             except weir.FaultError as error:
                 print(f"fault     {error}")
-                device.recover(PATIENCE, reason="a chunk was lost")
+                device.recover(PATIENCE, leases=True, reason="a chunk was lost")  # the leases are all ours
                 print(f"redo      {len(pending)} chunks")
                 for chunk in pending:
                     chunk.start(*streams)

@@ -10,6 +10,7 @@ set(weir_sources
   base/exit.c
   base/handle.c
   base/heap.c
+  base/interrupt.c
   base/library.c
   base/log.c
   base/options.c
@@ -75,6 +76,7 @@ set(weir_sources
   core/api/device.c
   core/api/event.c
   core/api/graph.c
+  core/api/hold.c
   core/api/lease.c
   core/api/memory.c
   core/api/notifier.c

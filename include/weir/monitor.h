@@ -48,7 +48,7 @@ typedef struct {
     char next_mark[64];       /* and the first that it has not */
 } weir_finding_t;
 
-/* Gets each finding once, one at a time, on a thread of its own. It waits up to 3 s for the evidence to be written
+/* Gets each finding once, one at a time, on a thread of its own. It waits up to 3 s for the log and the evidence
  * first. It may make any call, and may block. The finding is valid during the call. */
 typedef void (*weir_finding_fn)(const weir_finding_t *finding, void *arg);
 

@@ -100,6 +100,19 @@ WEIR_API weir_status_t weir_memory_defer(weir_device_t device, const weir_stream
 /* [driver] Asks about the streams that the device's deferred frees wait for, and carries out those that are due. */
 WEIR_API weir_status_t weir_memory_collect(weir_device_t device);
 
+/* clang-format off */
+/* A claim on an allocation. */
+typedef struct { uint64_t id; } weir_hold_t;
+/* clang-format on */
+
+/* [local] Keeps the allocation that has this address from being freed, for a view of it that you give away. It outlasts
+ * a close, and the backend stays open for it. A free gives INVALID_ARGUMENT meanwhile, as does this call for memory
+ * that is not from weir_memory_alloc on this device. The caller must release the hold. */
+WEIR_API weir_status_t weir_memory_hold(weir_device_t device, void *pointer, weir_hold_t *out);
+
+/* [local] Ends a hold, also after the close. The last one of a closed runtime has a thread free what they kept. */
+WEIR_API weir_status_t weir_hold_release(weir_hold_t hold);
+
 /* [local] Whether the handle is live. It takes no lock. */
 WEIR_API bool weir_stream_is_live(weir_stream_t stream);
 

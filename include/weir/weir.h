@@ -171,6 +171,14 @@ WEIR_API weir_status_t weir_runtime_driver_version(weir_runtime_t runtime, const
 /* [local] Replaces `enqueue_timeout` for this thread's calls, in every runtime; 0 undoes that. Gives what it was. */
 WEIR_API uint64_t weir_set_enqueue_timeout(uint64_t timeout);
 
+/* Says whether to stop waiting. It may make any call, but not on a stream that the waiting call enqueues on. */
+typedef bool (*weir_interrupt_fn)(void *arg);
+
+/* [local] For an interpreter's Ctrl-C: while this thread waits, it calls `fn` every 20 ms. Once that has returned true,
+ * the thread's waits end as they do at their timeout, until the next call of this. NULL undoes it. Recoveries, closes
+ * and calls that the driver holds up go on regardless. */
+WEIR_API void weir_set_interrupt(weir_interrupt_fn fn, void *arg);
+
 /* [waits] For a process whose framework is about to shut the driver down, ahead of exit(). Call it after the last
  * close. Weir's threads get 250 ms to leave the driver, and stay out of it, so what a close has left to them is never
  * freed. They go on if this thread waits for Weir again, and after 10 s if a host function is still pending. */

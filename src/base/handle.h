@@ -22,6 +22,7 @@ typedef enum {
     WEIR__HANDLE_GRAPH,
     WEIR__HANDLE_CONVERTER,
     WEIR__HANDLE_NOTIFIER, /* close ends the kinds up to here, in this order */
+    WEIR__HANDLE_HOLD,
     WEIR__HANDLE_TRACE,
     WEIR__HANDLE_MONITOR,
     WEIR__HANDLE_UV,

@@ -43,7 +43,3 @@ void *weir__ranges_first_in(const weir__ranges_t *ranges, weir__range_t within) 
     }
     return first;
 }
-
-void *weir__ranges_any(const weir__ranges_t *ranges) {
-    return ranges->root != NULL ? *(void *const *)ranges->root : NULL;
-}

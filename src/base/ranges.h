@@ -25,7 +25,6 @@ void weir__ranges_clear(weir__ranges_t *ranges, void (*dispose)(void *range));
 /* These give the struct that starts with the range, or NULL. */
 void *weir__ranges_find(const weir__ranges_t *ranges, const void *address);
 void *weir__ranges_first_in(const weir__ranges_t *ranges, weir__range_t within); /* which is not empty */
-void *weir__ranges_any(const weir__ranges_t *ranges);
 
 /* The bytes from an address inside the range to its end. */
 static inline size_t weir__range_room(const weir__range_t *range, const void *address) {

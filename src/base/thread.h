@@ -27,14 +27,22 @@ typedef struct weir__exit_hook {
 } weir__exit_hook_t;
 
 typedef struct {
+    weir_interrupt_fn fn; /* or NULL */
+    void *arg;
+    uint64_t due; /* when to ask it next; 0 before the first wait */
+    bool has_fired;
+} weir__interrupt_t;
+
+typedef struct {
     unsigned callback_depth; /* host functions, `dropped` callbacks and log callbacks that it is inside */
     unsigned submit_depth;   /* likewise, submit functions */
     unsigned driver_depth;   /* likewise, driver calls, if it is `guarded`; these two are exit.c's */
     bool guarded;
-    unsigned fault_depth;     /* poll.c's */
-    unsigned offload_depth;   /* these three are offload.h's */
-    uint64_t enqueue_timeout; /* its own, or 0 */
-    uint64_t deadline;        /* of the timed call that it is in, or 0 */
+    unsigned fault_depth;        /* poll.c's */
+    unsigned offload_depth;      /* these three are offload.h's */
+    uint64_t enqueue_timeout;    /* its own, or 0 */
+    uint64_t deadline;           /* of the timed call that it is in, or 0 */
+    weir__interrupt_t interrupt; /* interrupt.h's */
     int32_t id;
     unsigned number; /* from 1, in the order in which threads first asked for it */
     weir__exit_hook_t *exit_hooks;

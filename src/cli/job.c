@@ -5,6 +5,7 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "cli/commands.h"
 #include "monitor/files.h"
@@ -89,24 +90,27 @@ static int by_rank(const void *left, const void *right) {
                               : (a->started > b->started) - (a->started < b->started);
 }
 
-static bool read_files(job_t *job) {
+/* Gives when the last of those that it cannot read was written. */
+static double read_files(job_t *job) {
     struct dirent **entries = NULL;
     int count = scandir(job->directory, &entries, is_status_file, versionsort);
     job->processes = count >= 0 ? calloc((size_t)count + 1, sizeof *job->processes) : NULL;
-    bool complete = job->processes != NULL;
-    if (!complete) complain(weir__file_failure("read the directory", job->directory, errno));
+    double unreadable = job->processes != NULL ? -INFINITY : INFINITY;
+    if (job->processes == NULL) complain(weir__file_failure("read the directory", job->directory, errno));
     for (int i = 0; i < count; i++) {
         char path[PATH_MAX];
         json_t *status = NULL;
         weir_status_t result = weir__path_join(path, job->directory, entries[i]->d_name);
         if (result == WEIR_OK && job->processes != NULL) result = weir__status_file_read(path, &status);
-        if (complain(result) != EXIT_SUCCESS) complete = false;
+        struct stat file;
+        if (complain(result) != EXIT_SUCCESS)
+            unreadable = fmax(unreadable, stat(path, &file) == 0 ? (double)file.st_mtime + 1 : INFINITY);
         if (status != NULL) job->processes[job->count++] = take_in(status, entries[i]->d_name);
         free(entries[i]);
     }
     free((void *)entries);
     if (job->count > 0) qsort(job->processes, job->count, sizeof *job->processes, by_rank);
-    return complete;
+    return unreadable;
 }
 
 /* ---- Health ---- */
@@ -119,18 +123,19 @@ static bool is_gone(const process_t *process) {
  * start after another has died, so without a sign of a restart the gap must be longer than a heartbeat. */
 static void set_aside_earlier_runs(job_t *job) {
     double run_started = INFINITY;
-    bool restarted = false;
+    double restarted = INFINITY;
     const process_t *newest = NULL; /* of its rank */
     for (size_t i = job->count; i-- > 0;) {
         process_t *process = &job->processes[i];
         if (newest == NULL || newest->rank != process->rank) newest = process;
         process->is_earlier = is_gone(process) && process != newest && process->written <= newest->started;
-        restarted = restarted || process->is_earlier;
+        if (process->is_earlier) restarted = fmin(restarted, newest->started);
         if (!is_gone(process)) run_started = fmin(run_started, process->started);
     }
+    job->started = isfinite(run_started) ? run_started : restarted;
     EACH_PROCESS (process, job) {
-        double gap = restarted ? 0 : real_in(process->status, "heartbeat_s") + 2;
-        process->is_earlier = is_gone(process) && isfinite(run_started) && process->written + gap < run_started;
+        double gap = isfinite(restarted) ? 0 : real_in(process->status, "heartbeat_s") + 2;
+        process->is_earlier = is_gone(process) && isfinite(job->started) && process->written + gap < job->started;
     }
 }
 
@@ -168,8 +173,8 @@ static const char *health_of(const job_t *job, const process_t *process) {
 
 bool job_read(job_t *job, const char *directory) {
     *job = (job_t){.directory = directory};
-    bool complete = read_files(job);
-    if (job->count == 0) return complete;
+    double unreadable = read_files(job);
+    if (job->count == 0) return unreadable < 0;
     set_aside_earlier_runs(job);
     find_trouble(job);
     for (process_t *process = job->processes; process < job->processes + job->count; process++) {
@@ -177,7 +182,7 @@ bool job_read(job_t *job, const char *directory) {
         (void)json_object_set_new(process->status, "health", json_string(health_of(job, process)));
         (void)json_object_set_new(process->status, "earlier_run", json_boolean(process->is_earlier));
     }
-    return complete;
+    return unreadable < (isfinite(job->started) ? job->started : 0);
 }
 
 void job_free(job_t *job) {

@@ -33,6 +33,7 @@ typedef struct {
     size_t count;
     bool is_reporting; /* some process is running */
     bool has_trouble;
+    double started;    /* this run, or infinity if that cannot be told */
     double hang_began; /* halfway to the first finding: who stopped before that is no victim */
 } job_t;
 
@@ -40,7 +41,8 @@ typedef struct {
     for (process_t * (process) = (job)->processes; (process) < (job)->processes + (job)->count; (process)++)           \
         if (!(process)->is_earlier)
 
-/* Reads every status, and gives each its "health" and "name". False, after saying why, if some could not be read. */
+/* Reads every status, and gives each its "health" and "name". It says which it cannot read, and is false unless those
+ * are older than this run. */
 bool job_read(job_t *job, const char *directory);
 void job_free(job_t *job);
 

@@ -64,6 +64,18 @@ static bool went_first(const job_t *job, const process_t *process) {
            process->written < job->hang_began;
 }
 
+static bool has_ended(const job_t *job, const process_t *process) {
+    return process->life == ENDED && !job->is_reporting;
+}
+
+/* A launcher kills the rest when one rank dies or raises, so that one has gone in another way than most. */
+static size_t choose_those_that_went(job_t *job, size_t ranks) {
+    size_t ended = choose(job, has_ended);
+    size_t killed = choose(job, went_first);
+    if (ranks == 1 || ended + killed < ranks || killed < ended) return killed;
+    return ended < killed ? choose(job, has_ended) : 0;
+}
+
 static bool is_stuck(const job_t *job, const process_t *process) {
     bool has_left = process->life == ENDED && (job->is_reporting || process->written < job->hang_began);
     return (process->stuck_on_device || process->stuck_on_host) && !has_left && isinf(fault_time(process));
@@ -102,11 +114,15 @@ static size_t choose_those_that_left(job_t *job) {
 
 const json_t *marks_of(const process_t *process, const char *stream) {
     const json_t *marks = json_object_get(process->status, "marks");
+    const json_t *least = NULL;
     for (size_t i = 0; i < json_array_size(marks) && stream != NULL; i++) {
-        const char *name = text_in(json_array_get(marks, i), "stream");
-        if (name != NULL && strcmp(name, stream) == 0) return json_array_get(marks, i);
+        const json_t *entry = json_array_get(marks, i);
+        if (text_in(entry, "stream") == NULL || strcmp(text_in(entry, "stream"), stream) != 0) continue;
+        if (least == NULL ||
+            compare_places(place_of(json_object_get(entry, "passed")), place_of(json_object_get(least, "passed"))) < 0)
+            least = entry;
     }
-    return NULL;
+    return least;
 }
 
 static place_t passed_on(const process_t *process, const char *stream) {
@@ -184,6 +200,22 @@ static bool narrow_to_the_odd(job_t *job) {
     return true;
 }
 
+/* A rank that is idle, or busy with something else, may never have come to where most of the others wait. */
+static bool choose_stragglers(job_t *job, size_t stuck) {
+    size_t count = 0;
+    place_t least = least_host(job, true, &count);
+    place_t other = least_host(job, false, &count);
+    if (compare_places(other, least) < 0) least = other;
+    count = 0;
+    EACH_PROCESS (process, job)
+        count += process->life == RUNNING && !process->is_suspect && compare_places(process->host, least) < 0;
+    if (count == 0 || count >= stuck) return false;
+    EACH_PROCESS (process, job)
+        process->is_suspect =
+            process->life == RUNNING && !process->is_suspect && compare_places(process->host, least) < 0;
+    return true;
+}
+
 static bool has_own_trouble(const job_t *job, const process_t *process) {
     return process->life == ENDED ? process->has_findings && !job->is_reporting
                                   : process->has_findings || process->life != RUNNING;
@@ -195,6 +227,7 @@ static void compare_the_stuck(job_t *job, suspects_t *out) {
     size_t by_marks = count_suspects(job);
     bool by_numbers = narrow_by_hosts(job);
     out->is_guess = narrow_to_the_odd(job) || (by_numbers && by_marks == stuck);
+    if (count_suspects(job) == stuck) out->is_guess = choose_stragglers(job, stuck);
     out->count = count_suspects(job);
     out->is_behind = out->count < stuck;
     bool stands_alone = stuck == 1 && (json_int_t)out->ranks >= out->world_size;
@@ -210,8 +243,7 @@ suspects_t find_suspects(job_t *job) {
         return suspects;
     }
     suspects.count = choose(job, failed_first);
-    if (suspects.count == 0 && (suspects.count = choose(job, went_first)) == suspects.ranks && suspects.ranks > 1)
-        suspects.count = 0; /* a launcher kills them all when one dies */
+    if (suspects.count == 0) suspects.count = choose_those_that_went(job, suspects.ranks);
     if (suspects.count == 0) suspects.count = choose_those_that_left(job);
     if (suspects.count == 0) {
         suspects.stopped_first = false;

@@ -17,7 +17,7 @@ typedef struct {
 /* For a job that has trouble. Sets each one's `is_suspect`. */
 suspects_t find_suspects(job_t *job);
 
-/* Its entry in "marks" for the stream of that name, or NULL. */
+/* Its entry in "marks" for the stream of that name that has got least far, or NULL. */
 const json_t *marks_of(const process_t *process, const char *stream);
 
 #endif

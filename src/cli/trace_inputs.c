@@ -99,8 +99,11 @@ static weir_status_t add_file(inputs_t *inputs, const char *path, bool named) {
     input_t input = {0};
     weir__text_copy(input.path, sizeof input.path, path);
     if (stat(path, &input.file) != 0) return weir__file_failure("read", path, errno);
-    if (is_same(&input.file, &inputs->output_file))
-        return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "\"%s\" is %sthe output", path, named ? "both an input and " : "");
+    if (is_same(&input.file, &inputs->output_file)) {
+        return named || (examine(&input) == WEIR_OK && !input.is_merged)
+                   ? WEIR__INVALID("\"%s\" is both an input and the output", path)
+                   : WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "\"%s\" is the output", path);
+    }
     for (size_t i = 0; i < inputs->count; i++) {
         if (is_same(&input.file, &inputs->inputs[i].file)) return WEIR_OK;
     }

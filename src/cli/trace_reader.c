@@ -87,19 +87,46 @@ static void take_character(reader_t *reader) {
     put(reader, quoted + 1, strlen(quoted) - 2);
 }
 
+static void take_escape(reader_t *reader) {
+    char escape[6] = {advance(reader)};
+    size_t length = 1;
+    bool is_known = reader->next > 0 && strchr("\"\\/bfnrtu", reader->next) != NULL;
+    if (is_known) escape[length++] = advance(reader);
+    while (escape[1] == 'u' && length < sizeof escape && isxdigit(reader->next)) escape[length++] = advance(reader);
+    put(reader, "\\", !is_known || (escape[1] == 'u' && length < sizeof escape));
+    put(reader, escape, length);
+}
+
+/* PyTorch leaves quotes in a name as they are, so one ends the string only where the JSON can go on. */
+static bool take_quote(reader_t *reader) {
+    size_t spaces = 0;
+    for ((void)advance(reader); reader->next == ' '; (void)advance(reader)) spaces++;
+    bool ends = reader->next <= 0 || strchr(",:]}\t\r\n", reader->next) != NULL;
+    put(reader, ends ? "\"" : "\\\"", ends ? 1 : 2);
+    while (!ends && spaces-- > 0) put(reader, " ", 1);
+    return ends;
+}
+
 static bool take_string(reader_t *reader) {
     if (!take(reader, '"')) return false;
-    while (reader->next != '"' && reader->next != EOF) {
+    while (reader->next != EOF) {
         if (reader->next == '\\') {
-            put(reader, (char[]){advance(reader)}, 1);
-            if (reader->next <= 0 || strchr("\"\\/bfnrtu", reader->next) == NULL) {
-                put(reader, "\\", 1);
-                continue;
-            }
+            take_escape(reader);
+        } else if (reader->next != '"') {
+            take_character(reader);
+        } else if (take_quote(reader)) {
+            return true;
         }
-        take_character(reader);
     }
-    return take(reader, '"');
+    return false;
+}
+
+/* Of a word that strtod takes. */
+static bool is_json_number(const char *word) {
+    const char *digits = word + (word[0] == '-');
+    const char *point = strchr(word, '.');
+    return isdigit((unsigned char)digits[0]) && !(digits[0] == '0' && isdigit((unsigned char)digits[1])) &&
+           strpbrk(word, "xX") == NULL && (point == NULL || isdigit((unsigned char)point[1]));
 }
 
 /* A number or a word. Profilers also write NaN and its like, which become strings. */
@@ -115,7 +142,7 @@ static bool take_word(reader_t *reader) {
     bool is_number = length > 0 && *end == '\0';
     if (!is_number && strcmp(word, "true") != 0 && strcmp(word, "false") != 0 && strcmp(word, "null") != 0)
         return false;
-    bool quoted = is_number && !isdigit((unsigned char)word[word[0] == '-']);
+    bool quoted = is_number && !is_json_number(word);
     put(reader, "\"", quoted);
     put(reader, word, length);
     put(reader, "\"", quoted);

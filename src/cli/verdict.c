@@ -33,13 +33,21 @@ void describe_marks(const json_t *marks, char *text, size_t size) {
     name_mark(next, text, size);
 }
 
+/* A history that has wrapped may begin far behind it. */
+static bool follows(place_t mark, place_t passed) {
+    return mark.step == passed.step
+               ? mark.number == passed.number + 1
+               : mark.number == 1 && (mark.step - 1 == passed.step || (passed.step < 0 && mark.step == 1));
+}
+
 static json_t *mark_after(const json_t *streams, const char *name, place_t passed) {
     for (size_t i = 0; i < json_array_size(streams); i++) {
         const char *own = text_in(json_array_get(streams, i), "name");
         const json_t *history = json_object_get(json_array_get(streams, i), "history");
         for (size_t j = 0; j < json_array_size(history) && own != NULL && strcmp(own, name) == 0; j++) {
             json_t *entry = json_array_get(history, j);
-            if (number_in(entry, "number") > 0 && compare_places(place_of(entry), passed) > 0) return entry;
+            if (number_in(entry, "number") > 0 && compare_places(place_of(entry), passed) > 0)
+                return follows(place_of(entry), passed) ? entry : NULL;
         }
     }
     return NULL;
@@ -60,6 +68,10 @@ static json_t *borrow_next_mark(const job_t *job, const json_t *marks) {
         json_t *next = NULL;
         for (size_t i = 0; i < json_array_size(devices) && next == NULL; i++)
             next = mark_after(json_object_get(json_array_get(devices, i), "streams"), text_in(marks, "stream"), passed);
+        for (int i = 0; i < 2 && next == NULL; i++) {
+            json_t *own = json_object_get(marks_of(other, text_in(marks, "stream")), i == 0 ? "passed" : "next");
+            if (follows(place_of(own), passed)) next = own;
+        }
         (void)json_incref(next);
         json_decref(evidence);
         return next;
@@ -69,7 +81,8 @@ static json_t *borrow_next_mark(const job_t *job, const json_t *marks) {
 
 static void say_marks(const job_t *job, const process_t *process, const char *stream, char *text) {
     const json_t *own = marks_of(process, stream != NULL ? stream : text_in(finding_of(process, "stall"), "stream"));
-    json_t *marks = json_deep_copy(own != NULL ? own : json_array_get(json_object_get(process->status, "marks"), 0));
+    const char *first = text_in(json_array_get(json_object_get(process->status, "marks"), 0), "stream");
+    json_t *marks = json_deep_copy(own != NULL ? own : marks_of(process, first));
     if (marks == NULL) return;
     if (!json_is_object(json_object_get(marks, "next")))
         (void)json_object_set_new(marks, "next", borrow_next_mark(job, marks));
@@ -100,6 +113,8 @@ static void say_cause(const process_t *process, const char *cause, char *text) {
     for (size_t i = 0; i < sizeof words / sizeof *words; i++) {
         if (strcmp(cause, words[i][0]) == 0) SAY("%s", words[i][1]);
     }
+    if (strcmp(cause, "hung_host") == 0 && !process->stuck_on_host)
+        SAY(json_is_true(json_object_get(process->status, "idle")) ? " or is idle" : " or is busy with something else");
     const char *work = text_in(finding_of(process, "stall"), "work");
     if (work != NULL && strcmp(cause, "hung_kernel") == 0) SAY(", in or after \"%s\"", work);
     SAY(".");

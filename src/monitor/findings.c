@@ -61,6 +61,10 @@ typedef struct {
     int device_index;
 } search_t;
 
+static void add_to_episode(const weir_stream_info_t *stream, void *finding) {
+    ((weir__finding_t *)finding)->episode += stream->generation + stream->submitted;
+}
+
 /* An abort is the program's own doing, and the pool replaces a stream that nobody holds. */
 static void add_if_failed(const weir_stream_info_t *stream, void *arg) {
     const search_t *search = arg;
@@ -68,6 +72,7 @@ static void add_if_failed(const weir_stream_info_t *stream, void *arg) {
         (stream->flags & WEIR_STREAM_FLAG_HELD) == 0)
         return;
     weir__finding_t finding = search->blank;
+    add_to_episode(stream, &finding);
     weir__finding_set_stream(&finding, search->device_index, stream);
     weir__text_append(finding.message, sizeof finding.message,
                       " has failed with %s (vendor code %d), and has not been recovered",
@@ -77,6 +82,7 @@ static void add_if_failed(const weir_stream_info_t *stream, void *arg) {
 
 static void add_failed_device(const search_t *search, weir_device_t device, bool lost) {
     weir__finding_t finding = lost ? weir__finding_new(WEIR_FINDING_DEVICE_LOST, search->blank.since) : search->blank;
+    (void)weir_device_visit_streams(device, add_to_episode, &finding);
     finding.about.device = device;
     finding.about.device_index = search->device_index;
     weir__text_append(finding.message, sizeof finding.message, "device %d %s", search->device_index,

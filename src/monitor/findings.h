@@ -12,7 +12,8 @@ typedef struct {
     char message[WEIR__MESSAGE_SIZE];
     uint64_t since; /* these two are by the watchdog's clock; it is no finding until `due` */
     uint64_t due;
-    double began; /* these two are Unix times, and 0 until it is due */
+    uint64_t episode; /* tells a fault from one that was recovered since the last look */
+    double began;     /* these two are Unix times, and 0 until it is due */
     double found;
     bool is_over;
 } weir__finding_t;

@@ -16,13 +16,14 @@ static void write_to_log(weir__monitor_state_t *state, const weir__finding_t *fi
     }
 }
 
-/* What the handler does would change the evidence. */
+/* What the handler does would change the evidence, and may end the process before the log has the finding. */
 static void call_handler(weir__monitor_state_t *state, const weir__finding_t *finding) {
     char evidence[PATH_MAX];
     weir__lock(&state->monitor);
     uint64_t deadline = weir__deadline(EVIDENCE_PATIENCE);
-    for (uint64_t wanted = state->evidence_wanted; state->evidence_written < wanted && !state->stopping &&
-                                                   weir__condlock_wait_until(&state->monitor, deadline);) {
+    for (uint64_t wanted = state->evidence_wanted;
+         (state->evidence_written < wanted || state->listeners[WEIR__LOG].busy) && !state->stopping &&
+         weir__condlock_wait_until(&state->monitor, deadline);) {
     }
     bool stopping = state->stopping;
     weir__text_copy(evidence, sizeof evidence, state->status.evidence);

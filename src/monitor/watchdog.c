@@ -129,7 +129,7 @@ static void compare(const watchdog_t *dog, weir__monitor_state_t *state, weir__f
     for (size_t i = 0; i < found->count; i++) {
         weir__finding_t *finding = &found->items[i];
         const weir__finding_t *old = weir__findings_match(&state->findings, finding);
-        if (old != NULL) {
+        if (old != NULL && (old->found != 0 || old->episode == finding->episode)) {
             finding->since = old->since;
             finding->due = old->due;
             finding->began = old->began;
@@ -141,11 +141,18 @@ static void compare(const watchdog_t *dog, weir__monitor_state_t *state, weir__f
     state->findings = *found;
 }
 
-/* For the last status, which keeps the findings. */
-static void forget_what_is_over(weir__monitor_state_t *state, const weir__findings_t *found) {
-    for (size_t i = 0; i < state->findings.count; i++) {
-        if (weir__findings_match(found, &state->findings.items[i]) == NULL) state->findings.items[i].found = 0;
+/* The last status keeps what still stands, and a fault that has ended the program before it was due. */
+static void settle(weir__monitor_state_t *state, const weir__findings_t *found) {
+    weir__findings_t last = {0};
+    for (size_t i = 0; i < found->count; i++) {
+        const weir__finding_t *old = weir__findings_match(&state->findings, &found->items[i]);
+        weir__finding_t finding = old != NULL ? *old : found->items[i];
+        if (finding.found == 0 && finding.about.kind >= WEIR_FINDING_FAULT)
+            finding.began = finding.found = weir__unix_time();
+        weir__findings_add(&last, &finding);
     }
+    weir__findings_clear(&state->findings);
+    state->findings = last;
 }
 
 static void exit_if_overdue(const watchdog_t *dog, weir__monitor_state_t *state) {
@@ -179,7 +186,7 @@ static void look_once(watchdog_t *dog, weir__monitor_state_t *state) {
     if (status == WEIR_ERROR_STALE_HANDLE) weir__wake_poller(state);
     follow_host(dog, state, &found);
     state->was_idle = false;
-    if (status == WEIR_OK && !found.incomplete && state->stopping) forget_what_is_over(state, &found);
+    if (status == WEIR_OK && !found.incomplete && state->stopping) settle(state, &found);
     if (status != WEIR_OK || found.incomplete || state->stopping) {
         weir__findings_clear(&found);
         return;
@@ -218,7 +225,7 @@ static void watch(void *arg) {
         uint64_t elapsed = uv_hrtime() - began;
         dog.now += elapsed <= interval + weir__max(interval, SHORTEST_PAUSE) ? elapsed : interval / LOOKS_PER_TIMEOUT;
     }
-    if (state->findings.count > 0) look_once(&dog, state);
+    look_once(&dog, state);
     state->watching = false;
     weir__broadcast(&state->monitor);
     weir__unlock(&state->monitor);

@@ -4,8 +4,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS module.cpp session.cpp stacks.cpp torch_npu.cpp torch_npu_old_abi.cpp
-                    watch.cpp)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS bind_memory.cpp bind_tools.cpp bind_work.cpp call.cpp mailbox.cpp module.cpp
+                    session.cpp stacks.cpp torch_npu.cpp torch_npu_old_abi.cpp view.cpp watch.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_include_directories(_core PRIVATE ..)
 target_link_libraries(_core PRIVATE weir::monitor ${CMAKE_DL_LIBS})
@@ -20,3 +20,14 @@ target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 install(TARGETS _core weir weir_monitor weir_program RUNTIME DESTINATION weir COMPONENT python
         LIBRARY DESTINATION weir COMPONENT python NAMELINK_SKIP)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_core.pyi DESTINATION weir COMPONENT python)
+
+# nanobind and its hash map are in the module. Whoever adds libraries to the wheel names their licences, as NAME=FILE.
+set(WEIR_BUNDLED_LICENSES "" CACHE STRING "Licence texts of the libraries that the wheel will carry")
+file(GLOB nanobind_license ${NB_DIR}/../nanobind-*.dist-info/licenses/LICENSE)
+file(READ ${NB_DIR}/ext/robin_map/include/tsl/robin_map.h robin_map)
+string(REGEX REPLACE "\\*/.*" "*/\n" robin_map "${robin_map}")
+file(WRITE ${CMAKE_CURRENT_BINARY_DIR}/robin_map.txt "${robin_map}")
+foreach(pair nanobind=${nanobind_license} robin_map=${CMAKE_CURRENT_BINARY_DIR}/robin_map.txt ${WEIR_BUNDLED_LICENSES})
+  string(REGEX MATCH "^([^=]*)=(.*)" pair "${pair}")
+  install(FILES ${CMAKE_MATCH_2} DESTINATION ${SKBUILD_METADATA_DIR}/licenses RENAME LICENSE.${CMAKE_MATCH_1} COMPONENT python)
+endforeach()

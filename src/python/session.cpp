@@ -1,147 +1,180 @@
 #include "python/session.h"
 
-#include <poll.h>
-#include <sys/eventfd.h>
+#include <weir/observe.h>
 
-#include <condition_variable>
-#include <mutex>
-#include <system_error>
-
-#include "python/gil.h"
+#include <map>
 
 namespace weir_python {
 
 struct Inbox {
-    const int fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    const pid_t process = getpid();
     std::shared_ptr<Inbox> for_the_log; // itself, while the runtime is open
-    std::mutex lock;                    // guards the rest; its holder never waits for the GIL
-    std::vector<Message> messages;
+    std::atomic<size_t> holds{0};       // these two tell whether a collection is worth its cost
+    std::atomic<bool> has_frees{false};
+    bool is_checked = false;
+    std::multimap<uint64_t, std::pair<weir_device_t, PyObject *>> unawaited; // by stream; the GIL guards these two
+    std::chrono::steady_clock::time_point next_collection;
+
+    std::mutex lock; // guards the rest; its holder never waits for the GIL
     std::vector<PyObject *> released;
-    uint64_t findings = 0;
-    uint64_t acknowledged = 0;
-    std::condition_variable changed; // for those two
+    std::vector<Message> messages;
+    uint64_t posted = 0;
+    uint64_t taken = 0;
+    uint64_t logged = 0;
+    uint64_t dropped = 0;
+    bool has_ended = false;
+    // Never destroyed: in a forked child that would wait for the parent's thread.
+    alignas(std::condition_variable) char room[sizeof(std::condition_variable)]; // NOLINT(modernize-avoid-c-arrays)
+    std::condition_variable &changed = *new (room) std::condition_variable;
 
-    ~Inbox() {
-        ::close(fd);
-    }
-
-    void post(Message message) {
+    // A handler that is stuck must not let them pile up for ever.
+    void post(int level, const char *text) {
+        constexpr size_t most_waiting = 10000;
         const std::scoped_lock locked(lock);
-        messages.push_back(std::move(message));
-        (void)eventfd_write(fd, 1);
-    }
-
-    template <typename Item> std::vector<Item> take(std::vector<Item> &items) {
-        const std::scoped_lock locked(lock);
-        return std::exchange(items, {});
+        if (messages.size() >= most_waiting && level != finding_level) {
+            dropped++;
+            return;
+        }
+        messages.push_back({level, text});
+        posted++;
+        changed.notify_all();
     }
 };
 
 namespace {
 
-// A callback's argument. It holds the inbox, since a deferred one may run after the close.
-template <typename Value> struct Addressed {
+// It holds the inbox, since a deferred call may run after the close.
+struct Held {
     std::shared_ptr<Inbox> inbox;
-    Value value;
+    PyObject *object;
 };
 
-void on_log(weir_log_level_t level, const char *text, void *inbox) {
-    static_cast<Inbox *>(inbox)->post({0, level, 0, text});
-}
-
-void on_notification(weir_status_t status, void *arg) {
-    const std::unique_ptr<Addressed<uint64_t>> token(static_cast<Addressed<uint64_t> *>(arg));
-    token->inbox->post({token->value, status, weir_last_vendor_code(), status == WEIR_OK ? "" : weir_last_error()});
-}
-
 void on_release(void *arg) {
-    const std::unique_ptr<Addressed<PyObject *>> object(static_cast<Addressed<PyObject *> *>(arg));
-    const std::scoped_lock locked(object->inbox->lock);
-    object->inbox->released.push_back(object->value);
-}
-
-// Makes a call that takes over its last argument if it succeeds.
-template <typename Value, typename Call, typename... Arguments>
-weir_status_t hand_over(Addressed<Value> addressed, Call call, Arguments... arguments) {
-    auto *const arg = new Addressed<Value>(std::move(addressed));
-    const weir_status_t status = without_gil([&] { return call(arguments..., arg); });
-    if (status != WEIR_OK) delete arg;
-    return status; // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the callback deletes it
+    const std::unique_ptr<Held> held(static_cast<Held *>(arg));
+    const std::scoped_lock locked(held->inbox->lock);
+    held->inbox->released.push_back(held->object);
 }
 
 } // namespace
 
 Session::Session(weir_config_t config) : inbox_(std::make_shared<Inbox>()) {
-    if (inbox_->fd < 0) throw std::system_error(errno, std::generic_category(), "weir.open");
-    config.log = on_log;
+    config.log = [](weir_log_level_t level, const char *text, void *inbox) {
+        static_cast<Inbox *>(inbox)->post(level, text);
+    };
     config.log_arg = inbox_.get();
     weir_runtime_t opened{};
-    weir::check(without_gil([&] { return weir_runtime_open(&config, &opened); }));
-    weir::runtime owned(opened);
-    weir::check(weir_notifier_create(owned, &notifier_));
-    weir::check(weir_notifier_fd(notifier_, &notifier_fd_));
+    check(without_gil([&] { return weir_runtime_open(&config, &opened); }));
     inbox_->for_the_log = inbox_;
-    runtime_ = owned.detach();
-}
-
-void Session::notify(weir_stream_t stream, uint64_t token) const {
-    weir::check(hand_over<uint64_t>({inbox_, token}, weir_stream_notify, stream, notifier_, on_notification));
-}
-
-void Session::notify(weir_event_t event, uint64_t token) const {
-    weir::check(hand_over<uint64_t>({inbox_, token}, weir_event_notify, event, notifier_, on_notification));
-}
-
-void Session::hold(weir_device_t device, weir_stream_t stream, nanobind::handle object) const {
-    (void)hand_over<PyObject *>({inbox_, object.inc_ref().ptr()}, weir_memory_defer, device, &stream, size_t{1},
-                                on_release);
-}
-
-void Session::collect(weir_device_t device) const {
-    if (device.id != 0 && without_gil([&] { return weir_memory_collect(device); }) == WEIR_ERROR_FORKED) return;
-    for (PyObject *object : inbox_->take(inbox_->released)) Py_DECREF(object);
-}
-
-void Session::make_heard(const char *finding, std::chrono::seconds patience) const {
-    std::string line = finding;
-    for (char &byte : line) byte = static_cast<unsigned char>(byte) < ' ' || byte == '\x7f' ? '?' : byte;
-    inbox_->post({0, finding_kind, 0, line});
-    std::unique_lock locked(inbox_->lock);
-    const uint64_t number = ++inbox_->findings;
-    if (inbox_->changed.wait_for(locked, patience, [&] { return inbox_->acknowledged >= number; })) return;
-    locked.unlock();
-    (void)dprintf(STDERR_FILENO, "weir: error: %s\n", line.c_str());
-}
-
-void Session::acknowledge() const {
-    const std::scoped_lock locked(inbox_->lock);
-    inbox_->acknowledged++;
-    inbox_->changed.notify_all();
-}
-
-void Session::wait() const {
-    (void)without_gil([&] {
-        pollfd descriptors[] = {{inbox_->fd, POLLIN, 0}, {notifier_fd_, POLLIN, 0}};
-        eventfd_t count = 0;
-        (void)poll(descriptors, 2, -1);
-        (void)weir_notifier_dispatch(notifier_, nullptr);
-        return eventfd_read(inbox_->fd, &count);
-    });
-}
-
-void Session::wake() const {
-    (void)eventfd_write(inbox_->fd, 1);
-}
-
-std::vector<Message> Session::take() const {
-    return inbox_->take(inbox_->messages);
+    runtime_ = opened;
+    uint64_t races = 0;
+    inbox_->is_checked = weir_race_count(opened, &races) == WEIR_OK;
 }
 
 void Session::close(uint64_t timeout) const {
+    note_wait({});
     const weir_status_t status = without_gil([&] { return weir_runtime_close(runtime_, timeout); });
-    if (status != WEIR_ERROR_CAPTURING) inbox_->for_the_log.reset();
-    *closed_ = status != WEIR_ERROR_CAPTURING;
-    weir::check(status);
+    if (status != WEIR_ERROR_CAPTURING && status != WEIR_ERROR_WOULD_DEADLOCK) {
+        *closed_ = true;
+        inbox_->for_the_log.reset();
+        const std::scoped_lock locked(inbox_->lock);
+        inbox_->has_ended = true;
+        inbox_->changed.notify_all();
+    }
+    check(status);
+}
+
+// ---- Holding ----
+
+void Session::hold(weir_device_t device, weir_stream_t stream, nanobind::handle object) const {
+    constexpr size_t most_unawaited = 10000;
+    if (!inbox_->is_checked) return defer(device, stream, object.inc_ref().ptr());
+    inbox_->unawaited.emplace(stream.id, std::pair(device, object.inc_ref().ptr()));
+    if (inbox_->unawaited.size() > most_unawaited) note_wait({});
+}
+
+void Session::note_wait(weir_stream_t stream) const {
+    auto &unawaited = inbox_->unawaited;
+    for (;;) {
+        const auto found = stream.id != 0 ? unawaited.find(stream.id) : unawaited.begin();
+        if (found == unawaited.end()) return;
+        const auto taken = unawaited.extract(found);
+        defer(taken.mapped().first, {taken.key()}, taken.mapped().second);
+    }
+}
+
+void Session::defer(weir_device_t device, weir_stream_t stream, PyObject *object) const {
+    auto *const held = new Held{inbox_, object};
+    if (without_gil([&] { return weir_memory_defer(device, &stream, 1, on_release, held); }) == WEIR_OK) {
+        inbox_->holds++;
+    } else {
+        delete held;
+    }
+} // NOLINT(clang-analyzer-cplusplus.NewDeleteLeaks): the callback deletes it
+
+// What it lets go of may be device memory, which is then due too.
+void Session::collect(weir_device_t device) const {
+    for (int round = 0; round < 2 && (inbox_->has_frees.exchange(false) || (round == 0 && inbox_->holds > 0));
+         round++) {
+        if (without_gil([&] { return weir_memory_collect(device); }) == WEIR_ERROR_FORKED) return;
+        std::vector<PyObject *> released;
+        if (inbox_->process == getpid()) {
+            const std::scoped_lock locked(inbox_->lock);
+            released.swap(inbox_->released);
+        }
+        inbox_->holds -= released.size();
+        for (PyObject *object : released) drop(object);
+    }
+}
+
+void Session::collect_now_and_then(weir_device_t device) const {
+    constexpr int rest = 20; // times as long as it took
+    const auto began = std::chrono::steady_clock::now();
+    if (began < inbox_->next_collection) return;
+    collect(device);
+    inbox_->next_collection = began + rest * (std::chrono::steady_clock::now() - began);
+}
+
+Owner Session::own_import(weir_device_t device, weir_stream_t stream, nanobind::handle theirs) const {
+    const auto end = [self = *this, device, stream](nanobind::handle kept) {
+        if (without_gil([&] { return weir_stream_release(stream); }) == WEIR_OK && !kept.is_none())
+            self.hold(device, stream, kept);
+    };
+    return {stream.id, end, theirs};
+}
+
+Owner Session::own_memory(weir_device_t device, void *address) const {
+    return {reinterpret_cast<uintptr_t>(address), [inbox = inbox_, device, address](nanobind::handle) {
+                inbox->has_frees = weir_memory_free_after(device, address, nullptr, 0) == WEIR_OK || inbox->has_frees;
+            }};
+}
+
+// ---- The log ----
+
+std::vector<Message> Session::take_messages() const {
+    return without_gil([&] {
+        std::unique_lock locked(inbox_->lock);
+        inbox_->logged = inbox_->taken;
+        inbox_->changed.notify_all();
+        await(inbox_->changed, locked, [&] { return inbox_->has_ended || !inbox_->messages.empty(); });
+        inbox_->taken = inbox_->posted;
+        if (const uint64_t dropped = std::exchange(inbox_->dropped, 0); dropped > 0)
+            inbox_->messages.push_back(
+                {WEIR_LOG_WARNING, std::to_string(dropped) + " messages found the log too slow"});
+        return std::exchange(inbox_->messages, {});
+    });
+}
+
+bool Session::await_log(std::chrono::milliseconds patience) const {
+    std::unique_lock locked(inbox_->lock);
+    const uint64_t posted = inbox_->posted;
+    return inbox_->changed.wait_for(locked, patience, [&] { return inbox_->logged >= posted; });
+}
+
+void Session::make_heard(const char *finding, std::chrono::milliseconds patience) const {
+    std::string line = finding;
+    for (char &byte : line) byte = static_cast<unsigned char>(byte) < ' ' || byte == '\x7f' ? '?' : byte;
+    inbox_->post(finding_level, line.c_str());
+    if (!await_log(patience)) (void)dprintf(STDERR_FILENO, "weir: error: %s\n", line.c_str());
 }
 
 } // namespace weir_python

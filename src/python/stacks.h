@@ -9,10 +9,14 @@ namespace weir_python {
 
 class StackDumper {
   public:
-    // faulthandler writes all threads to `fd` at that signal, unless it is 0. The folders end with a slash.
-    StackDumper(int signal, int fd, std::string standard_library, std::string package);
+    // faulthandler writes all threads to `fd` at that signal, unless it is 0. The folders end with a slash; `program`
+    // is that of the installed package which has started the monitor, or "".
+    StackDumper(int signal, int fd, std::string standard_library, std::string package, std::string program);
 
-    // Only while some thread holds the GIL and stands still. It is "" if faulthandler no longer has the signal.
+    // It runs no bytecode, so it needs the GIL only once. The main thread comes last.
+    static std::string dump_with_gil();
+
+    // For when the GIL is not to be had. It is "" if faulthandler no longer has the signal.
     std::string dump_without_gil() const;
 
     // The line of that thread, or else of the main one, which says most to the program's author.
@@ -24,6 +28,7 @@ class StackDumper {
     void (*handler_)(int) = nullptr;
     std::string standard_library_;
     std::string package_;
+    std::string program_;
 };
 
 } // namespace weir_python

@@ -8,7 +8,8 @@
 #include <mutex>
 #include <string>
 #include <weir/observe.h>
-#include <weir/weir.hpp>
+
+#include "python/call.h"
 
 namespace weir_python {
 namespace {
@@ -69,12 +70,16 @@ TorchNpuStream::TorchNpuStream(const char *library, TorchStream stream) : stream
     weir_set_last_error("this torch_npu lacks the functions by which Weir waits for its launch queue; "
                         "install a release that docs/python.md lists",
                         0);
-    weir::check(WEIR_ERROR_UNSUPPORTED);
+    check(WEIR_ERROR_UNSUPPORTED);
 }
 
-void *TorchNpuStream::native() const try { return get_native_(&stream_, false); } catch (const std::exception &error) {
-    weir_set_last_error(error.what(), 0);
-    weir::check(WEIR_ERROR_BACKEND);
+void *TorchNpuStream::native() const {
+    try {
+        return get_native_(&stream_, false);
+    } catch (const std::exception &error) {
+        weir_set_last_error(error.what(), 0);
+    }
+    check(WEIR_ERROR_BACKEND);
     return nullptr;
 }
 

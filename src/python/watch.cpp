@@ -5,7 +5,7 @@
 namespace weir_python {
 namespace {
 
-// A thread that has not got the GIL in this time will not, and no other can be changing its frames.
+// After this, the thread that holds the GIL is taken to hang.
 constexpr std::chrono::seconds gil_patience{1};
 
 } // namespace
@@ -19,14 +19,14 @@ weir_monitor_t Watch::start(const std::shared_ptr<Watch> &self, weir_monitor_opt
     options.on_stall = [](const weir_finding_t *finding, void *arg) { static_cast<Watch *>(arg)->pass_on(*finding); };
     options.stacks = [](void *arg) { return static_cast<Watch *>(arg)->stacks(); };
     options.arg = this;
-    weir::check(without_gil([&] { return weir_monitor_start(session_.runtime(), &options, &monitor_); }));
+    check(without_gil([&] { return weir_monitor_start(session_.runtime(), &options, &monitor_); }));
     self_ = self;
     return monitor_;
 }
 
 void Watch::step() {
     stepping_thread_.store(PyThread_get_thread_ident(), std::memory_order_relaxed);
-    weir::check(weir_monitor_step(monitor_));
+    check(weir_monitor_step(monitor_));
 }
 
 void Watch::stop() {
@@ -39,7 +39,7 @@ void Watch::stop() {
         return weir_monitor_stop(monitor_);
     });
     if (status == WEIR_OK) self_.reset();
-    weir::check(status);
+    check(status);
 }
 
 void Watch::pass_on(const weir_finding_t &finding) {
@@ -54,7 +54,7 @@ void Watch::pass_on(const weir_finding_t &finding) {
 std::optional<Finding> Watch::next_finding() {
     return without_gil([&]() -> std::optional<Finding> {
         std::unique_lock locked(lock_);
-        changed_.wait(locked, [&] { return stopped_ || !findings_.empty(); });
+        await(changed_, locked, [&] { return stopped_ || !findings_.empty(); });
         if (stopped_) return std::nullopt;
         Finding first = std::move(findings_.front());
         findings_.pop_front();
@@ -69,7 +69,9 @@ const char *Watch::stacks() {
     changed_.notify_all();
     changed_.wait_for(locked, gil_patience, [&] { return stopped_ || answer_.has_value(); });
     if (stopped_) return nullptr;
-    const std::string all = answer_.has_value() ? *answer_ : dumper_.dump_without_gil();
+    const std::optional<std::string> answer = std::move(answer_);
+    locked.unlock();
+    const std::string all = answer.has_value() ? *answer : dumper_.dump_without_gil();
     stacks_ = dumper_.find_place(all, stepping_thread_.load(std::memory_order_relaxed)) + "\n" + all;
     return stacks_.c_str();
 }
@@ -77,16 +79,19 @@ const char *Watch::stacks() {
 bool Watch::await_question() {
     return without_gil([&] {
         std::unique_lock locked(lock_);
-        changed_.wait(locked, [&] { return stopped_ || asked_; });
+        await(changed_, locked, [&] { return stopped_ || asked_; });
         asked_ = false;
         return !stopped_;
     });
 }
 
-void Watch::answer(std::string stacks) {
-    const std::scoped_lock locked(lock_);
-    answer_ = std::move(stacks);
-    changed_.notify_all();
+void Watch::serve_stacks() {
+    while (await_question()) {
+        std::string stacks = StackDumper::dump_with_gil();
+        const std::scoped_lock locked(lock_);
+        answer_ = std::move(stacks);
+        changed_.notify_all();
+    }
 }
 
 } // namespace weir_python

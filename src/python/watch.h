@@ -29,16 +29,15 @@ class Watch {
     void step();
     void stop();
 
-    // Two threads of Python's wait in these without the GIL. They give nothing once the monitor has stopped.
+    // Two threads of Python's wait in these without the GIL, until the monitor has stopped. The second answers the
+    // monitor's questions for the stacks.
     std::optional<Finding> next_finding();
-    bool await_question();
-
-    // The answer to that question, in faulthandler's format.
-    void answer(std::string stacks);
+    void serve_stacks();
 
   private:
     void pass_on(const weir_finding_t &finding);
     const char *stacks();
+    bool await_question();
 
     const Session session_;
     const StackDumper dumper_;

@@ -1,4 +1,6 @@
 /* Closing a runtime. The rig checks after each test that the device got everything back. */
+#include <weir/observe.h>
+
 #include "suite.h"
 
 static weir_status_t close_patiently(void *arg) {
@@ -107,6 +109,23 @@ CASE(close_ends_a_wait_for_work_that_came_after_its_drain) {
     ok(finish(closer));
 }
 
+CASE(held_memory_outlasts_the_close) {
+    weir_hold_t holds[2];
+    char *pinned = allocate(WEIR_MEMORY_PINNED_HOST, 1 << 20);
+    (void)allocate(WEIR_MEMORY_DEVICE, 64);
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_memory_hold(rig.device, holds, &holds[0]));
+    for (int i = 0; i < 2; i++) ok(weir_memory_hold(rig.device, pinned + i, &holds[i]));
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_memory_free(rig.device, pinned));
+    weir_device_t guest = guest_device();
+    ok(weir_runtime_close(rig.runtime, LONG));
+    ok(weir_hold_release(holds[0]));
+    expect(WEIR_ERROR_STALE_HANDLE, weir_hold_release(holds[0]));
+    memset(pinned, 1, 1 << 20);
+    if (rig.steerable) assert_int_equal(stats_of(guest).live_bytes, 1 << 20);
+    ok(weir_hold_release(holds[1]));
+    eventually(count_threads("weir-reaper") == 0 && (!rig.steerable || stats_of(guest).live_bytes == 0));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(close_drains_and_refuses_new_work_meanwhile),
     TEST(close_aborts_what_is_left_and_wakes_its_waiters),
@@ -114,5 +133,6 @@ static const struct CMUnitTest tests[] = {
     TEST(memory_that_running_work_may_touch_is_freed_when_it_ends),
     TEST(a_fault_does_not_fail_close),
     TEST(close_ends_a_wait_for_work_that_came_after_its_drain),
+    TEST(held_memory_outlasts_the_close),
 };
 GROUP(close);

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 import weir
 from cuda import core
+from cuda.core.utils import StridedMemoryView
 from fake_driver import Gate
 
 
@@ -47,3 +48,26 @@ def test_another_cards_stream_and_the_per_thread_one_are_refused(gpu, device):
         device.join(theirs)
     with pytest.raises(ValueError, match="PER_THREAD"):
         device.join(core.PER_THREAD_DEFAULT_STREAM)
+
+
+def test_dlpack_orders_the_streams_in_both_directions(gpu, device):
+    class Producer:
+        """cuda.core's own buffer takes no notice of the stream."""
+
+        def __dlpack_device__(self):
+            return buffer.__dlpack_device__()
+
+        def __dlpack__(self, **options):
+            return buffer.__dlpack__(**options)
+
+    theirs, writer, reader, buffer = gpu.create_stream(), device.acquire(), device.acquire(), device.allocate(4)
+    joined, back = device.join(theirs), device.allocate_pinned(4)
+    with Gate("libcuda.so.1").hold_native(writer.native_handle):
+        buffer.fill(7, stream=writer)
+        view = StridedMemoryView.from_dlpack(buffer, stream_ptr=int(theirs.handle))
+        reader.copy(back, Producer())
+        assert (view.ptr, view.shape, view.is_device_accessible) == (buffer.address, (4,), True)
+        assert not joined.query() and not reader.query()
+    joined.synchronize(60)
+    reader.synchronize(60)
+    assert bytes(back) == b"\7" * 4

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 import weir
 
@@ -46,3 +47,14 @@ def test_a_copy_lands_inside_the_profilers_range_around_it(tmp_path):
     ]
     slices = [sum(event["ph"] != "M" for event in each) for each in (events, *(it["traceEvents"] for it in originals))]
     assert slices[0] == slices[1] + slices[2]
+
+
+@pytest.mark.parametrize("kind", [torch.bfloat16, torch.float8_e4m3fn, torch.bool])
+def test_a_tensor_is_a_source_a_destination_and_a_view(weir_device, kind):
+    source = torch.arange(24.0).reshape(1, 2, 3, 4).to(kind).contiguous(memory_format=torch.channels_last)
+    stream, buffer, back = weir_device.acquire(), weir_device.allocate(source.nbytes), torch.zeros_like(source)
+    stream.copy(buffer, source.requires_grad_(kind is torch.bfloat16))
+    stream.copy_batch(back, torch.tensor([0]), buffer, torch.tensor([0], dtype=torch.int32), buffer.size)
+    view = torch.from_dlpack(buffer)
+    stream.synchronize(60)
+    assert back.float().equal(source.float()) and view.data_ptr() == buffer.address

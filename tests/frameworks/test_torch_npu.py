@@ -151,6 +151,23 @@ def test_torchs_stream_waits_for_weirs_and_its_earlier_work_does_not(device, joi
     assert peek(x) == 10
 
 
+def test_a_tensor_is_copied_behind_what_torch_has_queued_and_a_buffer_becomes_one(device, x):
+    mine, out, buffer = device.acquire(), torch.zeros(16), device.allocate(64)
+    with Gate().hold_kernel(x):
+        x.fill_(7)
+        mine.copy(buffer, x)
+        mine.copy(out, buffer)
+        assert not mine.query()
+    tensor = torch.from_dlpack(buffer)
+    assert (out == 7).all() and (tensor.device, tensor.data_ptr()) == (x.device, buffer.address)
+    mine.copy(x[1:], torch.full((15,), 3.0))
+    mine.synchronize(LONG)
+    assert x.cpu().tolist() == [7] + [3] * 15
+    for wrong, cause in ((x[::2], "contiguous"), (torch.empty(8, device="npu:0"), "on device 0")):
+        with pytest.raises(ValueError, match=cause):
+            mine.copy(buffer[:32], wrong)
+
+
 def test_the_watchdog_names_a_hang_behind_a_full_queue(device, x):
     records = queue.SimpleQueue()
     handler = QueueHandler(records)

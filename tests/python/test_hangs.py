@@ -73,7 +73,7 @@ def test_the_verdict_names_the_rank_and_its_trouble(tmp_path, trouble, culprit):
         for verdict in (report["verdict"], after_the_kill["verdict"]):
             assert MARKS[cause] in verdict and line_of(trouble) in verdict
         evidence = json.loads(Path(after_the_kill["processes"][culprit]["evidence"]).read_text())
-        assert any("weir-stacks" in line or "_answer_questions" in line for line in evidence["stacks"])
+        assert any(line.endswith(" in pass_on") for line in evidence["stacks"])  # another thread's
 
 
 HEALTHY = """
@@ -204,3 +204,44 @@ def test_the_metrics_parse(device, tmp_path):
         *ones
     }
     assert 'a"b\\\\x0a' in {sample.labels.get("host") for sample in samples}
+
+
+def test_busy_threads_are_not_harmed_and_an_installed_server_gets_its_own_line(tmp_path):
+    package = tmp_path / "site-packages/server"
+    package.mkdir(parents=True)
+    source = """
+        import glob, sys, threading, time, weir
+        def descend(depth):
+            return depth and descend(depth - 1)
+        def spin(going, done):
+            going.wait()
+            while not done:
+                descend(50)
+        def serve(directory):
+            runtime, going, done = weir.open("sim"), threading.Event(), []
+            for _ in range(96):
+                threading.Thread(target=spin, args=(going, done), daemon=True).start()
+            runtime.monitor(directory=directory, stall_timeout=0.01).step()
+            going.set()
+            time.sleep(4)
+            done.append(True)
+            input()
+    """
+    (package / "__init__.py").write_text(textwrap.dedent(source))
+    start = f"import sys; sys.path.append({str(package.parent)!r}); import server; server.serve({str(tmp_path)!r})"
+    with one_process(start) as (process,):
+
+        def has_line(report):
+            assert process.poll() is None
+            return any("server/__init__.py:17 in serve" in (each["where"] or "") for each in report["processes"])
+
+        program.await_status(tmp_path, has_line)
+
+
+def test_a_fault_that_ends_the_program_stays_in_its_status(tmp_path):
+    with pytest.raises(weir.DeviceLostError), weir.open("sim") as runtime:
+        runtime.monitor(directory=tmp_path)
+        stream = runtime.device(0).acquire()
+        weir.sim.fault(stream, weir.DeviceLostError)
+        stream.synchronize()
+    assert program.status(tmp_path)["cause"] == "device_lost"

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 import pytest
 import weir
+from waiting import eventually
 
 
 @pytest.fixture
@@ -67,14 +68,16 @@ class Protocol:
         self.__cuda_stream__ = (0, native)
 
 
-def test_the_frameworks_object_lives_until_close(device, theirs):
+def test_the_frameworks_object_lives_until_its_work_has_ended(device, theirs):
+    device.join(Protocol(theirs.native_handle)).close()
     stream = Protocol(theirs.native_handle)
-    alive = weakref.ref(stream)
-    device.join(stream).close()
+    alive, joined = weakref.ref(stream), device.join(stream)
     del stream
-    assert alive() is not None
-    device.runtime.close()
-    assert alive() is None
+    with weir.sim.gate(theirs):
+        joined.close()
+        device.synchronize()
+        assert alive() is not None
+    eventually(lambda: device.synchronize() or alive() is None)
 
 
 def test_what_is_no_stream_of_this_device_is_refused(device, theirs):

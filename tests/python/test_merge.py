@@ -32,10 +32,13 @@ def test_times_and_ids_keep_every_digit(tmp_path):
 
 
 def test_what_json_forbids_is_mended(tmp_path):
-    event = b'{"ph": "X", "ts": %d, "name": "a\tb\xff\\d\xe6\xb3\xa8", "args": {"rate": inf}}' % (NOW * 10**6)
+    event = (
+        b'{"ph": "X", "ts": %d, "name": "a\tb\xff\\d\xe6\xb3\xa8", '
+        b'"args": {"a": inf, "b": 0x7f, "c": "C:\\users "x" y"}}' % (NOW * 10**6)
+    )
     (tmp_path / "a.json").write_bytes(b"[" + event + b"]")
     (event,), _ = merge(tmp_path / "a.json")
-    assert (event["name"], event["args"]) == ("a\tb\\xff\\d注", {"rate": "inf"})
+    assert (event["name"], event["args"]) == ("a\tb\\xff\\d注", {"a": "inf", "b": "0x7f", "c": 'C:\\users "x" y'})
 
 
 def test_each_file_that_is_left_out_is_named(tmp_path):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import program
 import pytest
 
 HUNG = """
@@ -105,6 +106,58 @@ def test_exit_with_hung_work_and_daemon_threads_inside_weir(run_script):
     assert run_script(source) == "exiting\n"
 
 
+def test_daemon_threads_that_are_getting_errors_do_not_abort_the_exit(run_script):
+    source = """
+        import sys, threading, time, weir
+        sys.setswitchinterval(1e-6)
+        stream = weir.open("sim").device(0).acquire()
+        def call_for_ever():
+            while True:
+                try:
+                    stream.submit(lambda native: sum(range(100)) * 0)
+                except weir.Error:
+                    pass
+        for _ in range(4):
+            threading.Thread(target=call_for_ever, daemon=True).start()
+        time.sleep(0.02)
+    """
+    for _ in range(10):
+        run_script(source)
+
+
+@pytest.mark.parametrize("keeps_it", [False, True])
+def test_a_worker_that_ends_without_exit_handlers_closes_its_runtime(run_script, tmp_path, keeps_it):
+    source = f"""
+        import multiprocessing, weir
+        kept = []
+        def work():
+            runtime = weir.open("sim")
+            runtime.trace({str(tmp_path / "trace.json")!r})
+            runtime.monitor(directory={str(tmp_path)!r})
+            runtime.device(0).allocate(64).fill(0, stream=runtime.device(0).default_stream)
+            kept.extend([runtime] * {keeps_it})
+        worker = multiprocessing.get_context("fork").Process(target=work)
+        worker.start()
+        worker.join()
+    """
+    run_script(source)
+    assert '"fill"' in (tmp_path / "trace.json").read_text() and program.healths(program.status(tmp_path)) == ["ended"]
+
+
+def test_gevents_threads_are_refused(run_script):
+    source = """
+        from gevent import monkey
+        monkey.patch_all(thread={})
+        import weir
+        try:
+            with weir.open("sim") as runtime:
+                print(runtime.device(0).acquire().query())
+        except weir.Error as error:
+            print(error)
+    """
+    assert "thread=False" in run_script(source.format(True)) and run_script(source.format(False)) == "True\n"
+
+
 def test_the_runtime_closes_before_the_exit_handler_of_a_joined_framework(run_script):
     source = """
         import atexit, weir
@@ -129,7 +182,11 @@ def test_the_demo_runs(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "pattern"),
-    [("first_steps", "hello from the device"), ("join", "no progress.*not done yet.*the step is done")],
+    [
+        ("first_steps", "hello from the device"),
+        ("join", "no progress.*not done yet.*the step is done"),
+        ("server", "1 cancelled, 1 faulted, 21 served, 1 timed out\n0 races, 0 streams held"),
+    ],
 )
 def test_the_examples_run(name, pattern):
     example = Path(__file__).parents[2] / f"examples/{name}.py"

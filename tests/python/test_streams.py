@@ -1,10 +1,10 @@
-import asyncio
 import ctypes
 import pickle
 import threading
 
 import pytest
 import weir
+from waiting import during_a_wait
 
 LONG = 30
 MEMORY_ERROR = 507053  # of ACL
@@ -35,27 +35,55 @@ def test_a_wait_lets_other_threads_run(device):
     waiter.join()
 
 
-def test_a_long_wait_is_not_prolonged_by_later_work(device):
-    stream = device.acquire()
+def test_a_wait_is_for_the_work_that_was_there_when_it_began(device):
+    stream, idle = device.acquire(), device.acquire()
     first, later = weir.sim.gate(stream), []
+    with during_a_wait(lambda: (later.append(weir.sim.gate(stream)), first.open())):
+        stream.synchronize(LONG)
+    event = stream.record_event()
+    with during_a_wait(lambda: (event.record(idle), stream.abort())), pytest.raises(weir.AbortedError):
+        event.synchronize(LONG)
 
-    def add_work_and_open():
-        while not any(thread.name == "weir-wait" for thread in threading.enumerate()):
-            pass
-        with pytest.raises(TimeoutError):
-            device.synchronize(0.2)
-        later.append(weir.sim.gate(stream))
-        first.open()
 
-    for thread in threading.enumerate():
-        if thread.name == "weir-wait":
-            thread.join()
-    thread = threading.Thread(target=add_work_and_open)
-    thread.start()
-    stream.synchronize(LONG)
-    thread.join()
-    assert not stream.query()
-    later[0].open()
+def test_a_signal_handler_may_close_the_runtime_under_a_wait(device):
+    stream = device.acquire()
+    gate = weir.sim.gate(stream)
+    with during_a_wait(lambda: (gate.open(), device.runtime.close(None))):
+        stream.synchronize(LONG)
+    with pytest.raises(weir.Error, match=r"^Stream\.query: "):
+        stream.query()
+
+
+def test_ctrl_c_loses_no_lease():
+    def interrupt():
+        only.close()
+        raise KeyboardInterrupt
+
+    with weir.open("sim", pool_streams=1) as runtime:
+        only = runtime.device(0).acquire()
+        with during_a_wait(interrupt), pytest.raises(KeyboardInterrupt):
+            runtime.device(0).acquire(timeout=None)
+        assert runtime.device(0).pool_info() == (1, 1, 0, 0)
+
+
+def test_a_devices_recovery_does_not_hide_lost_work_from_other_holders(device):
+    hung, other = device.acquire(), device.acquire()
+    weir.sim.gate(hung)
+    other.wait_stream(hung)
+    device.recover(0.01, force=True)
+    with pytest.raises(weir.AbortedError):
+        other.synchronize(LONG)
+    device.recover(leases=True)
+    other.synchronize(LONG)
+
+
+def test_messages_have_pythons_names_and_the_users_text(device):
+    stream = device.acquire("weir_stream_query")
+    stream.abort()
+    with pytest.raises(
+        weir.AbortedError, match=r'^Event.record: device 0, stream "weir_stream_query".*Stream.recover$'
+    ):
+        stream.record_event()
 
 
 def test_streams_go_back_to_the_pool_when_closed_or_dropped():
@@ -98,7 +126,9 @@ def test_a_fault_is_raised_until_recovery(device, kind):
             stream.synchronize(LONG)
     copy = pickle.loads(pickle.dumps(caught.value))
     assert (type(copy), copy.vendor_code, str(copy)) == (kind, 507015, str(caught.value))
-    (stream if kind is weir.StreamFaultError else device).recover()
+    if kind is weir.DeviceFaultError:
+        device.recover()
+    stream.recover()
     stream.synchronize(LONG)
 
 
@@ -128,44 +158,12 @@ def test_a_driver_call_can_be_made_to_fail(device):
     assert caught.value.status == "WEIR_ERROR_BACKEND"
 
 
-def test_await_leaves_the_loop_running_and_can_be_cancelled(device):
-    async def main():
-        stream = device.acquire()
-        with weir.sim.gate(stream):
-            waits = asyncio.gather(stream, stream.record_event())
-            with pytest.raises(asyncio.TimeoutError):
-                await asyncio.wait_for(stream, 0.02)
-            assert not waits.done()
-        await waits
-        weir.sim.fault(stream, vendor_code=77)
-        with pytest.raises(weir.StreamFaultError) as caught:
-            await stream
-        assert caught.value.vendor_code == 77
-
-    for _ in range(2):
-        asyncio.run(main())
-
-
 @pytest.mark.parametrize("backend", ["cuda"], indirect=True)
 @pytest.mark.parametrize("name", ["a,b.so", "a cuda.library=b.so", "it's, .so", 'a "b", c.so'])
 def test_an_options_value_is_taken_whole(backend, tmp_path, name):
     (tmp_path / name).symlink_to(backend[1]["cuda.library"])
     with weir.open("cuda", {"cuda.library": tmp_path / name}) as runtime:
         assert runtime.backend == "cuda"
-
-
-def test_a_close_ends_an_await(device):
-    async def main():
-        stream = device.acquire()
-        weir.sim.gate(stream)
-        wait = asyncio.ensure_future(stream)
-        await asyncio.sleep(0)
-        with pytest.raises(TimeoutError):
-            device.runtime.close(0)
-        with pytest.raises(weir.AbortedError):
-            await wait
-
-    asyncio.run(main())
 
 
 @pytest.mark.parametrize(
@@ -219,7 +217,7 @@ def test_bad_memory_needs_the_whole_device_and_tells_what_was_lost(backend):
             stream.synchronize(LONG)
         with pytest.raises(weir.DeviceFaultError, match=r"; add whole_device=True$"):
             device.recover()
-        device.recover(whole_device=True)
+        device.recover(whole_device=True, leases=True)
         stream.synchronize(LONG)
         assert [size for _, size in device.take_lost_memory()] == [4096]
         assert device.take_lost_memory() == []

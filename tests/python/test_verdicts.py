@@ -1,6 +1,7 @@
 """`weir status` on files that are written by hand, as from another host."""
 
 import json
+import os
 import time
 
 import program
@@ -47,6 +48,9 @@ DEVICE, HOST = {"stuck": "device"}, {"stuck": "host"}
         ({"idle": True, "step": 1}, DEVICE, "hung_kernel", "has a kernel that hangs"),
         ({"kind": "fault", "found": 5}, DEVICE, "hung_kernel", "has a kernel that hangs"),
         ({"state": "UNINITIALIZED"}, HOST, "hung_host", "has a host that hangs"),
+        ({"age": 100}, {"state": "UNINITIALIZED", "age": 99}, "ended", "has left the job early"),
+        ({"state": "UNINITIALIZED", "age": 99}, {"age": 100}, "silent", "frozen or dead"),
+        (DEVICE, {"idle": True, "step": 4}, "hung_host", "or is idle"),
         (DEVICE, {"age": 100}, "silent", "only its own host can tell"),
     ],
 )
@@ -72,6 +76,19 @@ def test_the_files_of_an_earlier_run_do_not_fail_the_check(tmp_path):
         write(tmp_path, rank, started=99)
     assert program.run("status", tmp_path, "--check").returncode == 0
     assert program.run("status", tmp_path).stdout.count("(an earlier run)") == 4
+    damaged = tmp_path / "weir-status-crashed-1.json"
+    damaged.write_bytes(bytes(100))
+    os.utime(damaged, (0, time.time() - 3600))
+    assert program.run("status", tmp_path, "--check").returncode == 0
+    for rank in range(2):
+        write(tmp_path, rank, started=99, stuck="host", step=rank, age=50)
+    assert program.status(tmp_path)["suspects"] == [0]
+
+
+def test_of_two_streams_with_one_name_the_one_that_is_behind_counts(tmp_path):
+    marks = [{"stream": "compute", "exact": True, "passed": {"name": str(n), "step": 5, "number": n}} for n in (2, 1)]
+    write(tmp_path, 0, stuck="device", marks=marks)
+    assert 'passed the mark "1"' in program.status(tmp_path)["verdict"]
 
 
 def test_a_large_job(tmp_path):

@@ -31,6 +31,7 @@ done
 test "$(grep -o '"id":[0-9]*' traces/all.json | sort -u | wc -l)" -eq 2
 "$weir" merge traces | cmp - traces/all.json
 answers 1 'both an input and the output' merge traces/a.json -o traces/a.json
+answers 1 'both an input and the output' merge traces -o traces/a.json
 
 # A kill may cut a trace anywhere.
 whole=$(wc -c <traces/a.json)

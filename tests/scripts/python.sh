@@ -6,7 +6,7 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
 python3 -m venv env
-env/bin/pip install -q "$2" 'pytest==9.*' prometheus-client </dev/null
+env/bin/pip install -q "$2" 'pytest==9.*' gevent ml_dtypes numpy prometheus-client </dev/null
 
 # It brings every library that a bare machine lacks.
 ldd env/lib/python*/site-packages/weir/_core*.so >needed

@@ -77,6 +77,7 @@ typedef enum {
     X(guard_enter, LOCAL, &w.guard, w.stream) \
     X(guard_exit, LOCAL, (weir_guard_enter(&w.guard, w.stream), &w.guard)) \
     X(history_step, LOCAL, rig.runtime, 1) \
+    X(hold_release, LOCAL, (weir_memory_hold(rig.device, w.pinned, &w.hold), w.hold)) \
     X(log, LOCAL, rig.runtime, WEIR_LOG_INFO, "text") \
     X(log_always, LOCAL, rig.runtime, WEIR_LOG_INFO, "text") \
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_DEVICE, SIZE, &out.pointer) \
@@ -88,6 +89,7 @@ typedef enum {
     X(memory_free, DRIVER, rig.device, w.on_device) \
     X(memory_free, DRIVER, rig.device, w.pinned) \
     X(memory_free_after, MAY_RECORD, rig.device, w.pinned, &w.stream, 1) \
+    X(memory_hold, LOCAL, rig.device, pages[1], &w.hold) \
     X(memory_info, DRIVER, rig.device, &out.count, &(uint64_t){0}) \
     X(memory_register, DRIVER, rig.device, pages[1], SIZE, 0) \
     X(memory_unregister, WAITS, rig.device, pages[0], SHORT) \
@@ -169,6 +171,7 @@ typedef enum {
     X(last_vendor_code, LOCAL, ) \
     X(prepare_exit, NEVER, ) \
     X(set_enqueue_timeout, LOCAL, 0) \
+    X(set_interrupt, LOCAL, NULL, NULL) \
     X(set_last_error, LOCAL, "text", 1) \
     X(sim_launch, ENQUEUES, NULL, NULL, NULL) \
     X(status_name, LOCAL, WEIR_OK) \
@@ -198,6 +201,7 @@ static struct {
 
     /* What a call may leave to be cleaned up. */
     weir_guard_t guard;
+    weir_hold_t hold;
     weir_monitor_t monitor;
     weir_runtime_t second;
     weir_sim_gate_t gate;

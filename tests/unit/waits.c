@@ -483,6 +483,54 @@ CASE(a_submit_on_a_bound_device_does_not_bind_it_again) {
     assert_int_equal(counts[1], counts[0]);
 }
 
+/* It makes calls of its own, as a signal handler of Python's may. */
+static bool interrupt_at_the_third(void *asked) {
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_device_count(rig.runtime, NULL));
+    ok(weir_stream_synchronize(default_stream(), LONG));
+    return ++*(int *)asked == 3;
+}
+
+#define expect_interrupted(status, call)                                                                               \
+    do {                                                                                                               \
+        int asked = 0;                                                                                                 \
+        weir_set_interrupt(interrupt_at_the_third, &asked);                                                            \
+        weir_status_t result = call;                                                                                   \
+        weir_set_interrupt(NULL, NULL);                                                                                \
+        expect(status, result);                                                                                        \
+        assert_int_equal(asked, 3);                                                                                    \
+    } while (0)
+
+static weir_status_t flush_at(void *latch) {
+    return (weir_status_t)block_on(latch);
+}
+
+CASE(a_thread_can_interrupt_its_own_waits_but_not_a_recovery) {
+    need_steering();
+    reopen((weir_config_t){.pool_streams = 1});
+    weir_stream_t stream = acquire("A");
+    gate_t *closed = gate(stream);
+    weir_event_t event = record(stream);
+    expect_interrupted(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, WEIR_FOREVER));
+    expect_interrupted(WEIR_ERROR_TIMEOUT, weir_event_synchronize(event, WEIR_FOREVER));
+    expect_interrupted(WEIR_ERROR_TIMEOUT, weir_device_synchronize(rig.device, WEIR_FOREVER));
+    expect_interrupted(WEIR_ERROR_EXHAUSTED, weir_stream_acquire(rig.device, NULL, WEIR_FOREVER, &stream));
+    if (!has(WEIR_CAP_ASYNC_HOST_FN))
+        expect_interrupted(WEIR_ERROR_TIMEOUT, weir_stream_launch(stream, fail_work, NULL, NULL));
+    int calls = 0;
+    weir_set_interrupt(interrupt_at_the_third, &calls);
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(stream, NULL, WEIR_MS(100)));
+    weir_set_interrupt(NULL, NULL);
+    assert_int_equal(calls, 0);
+    open_gate(closed);
+
+    latch_t *latch = new_latch();
+    weir_import_options_t options = {sizeof options, .flush = flush_at, .arg = latch};
+    ok(weir_stream_import_with(rig.device, foreign_stream(), &options, &stream));
+    expect_interrupted(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, WEIR_FOREVER));
+    expect_interrupted(WEIR_ERROR_TIMEOUT, weir_event_record(event, stream));
+    for (int i = 0; i < 4; i++) open_latch(latch);
+}
+
 int main(int argc, char **argv) {
     choose_backend(argc, argv);
     const struct CMUnitTest tests[] = {
@@ -508,6 +556,7 @@ int main(int argc, char **argv) {
         TEST(close_ends_although_a_submit_function_on_an_import_synchronizes),
         TEST(close_does_not_wait_for_an_imports_work_that_a_wait_timed_out_on),
         TEST(a_submit_on_a_bound_device_does_not_bind_it_again),
+        TEST(a_thread_can_interrupt_its_own_waits_but_not_a_recovery),
     };
     return cmocka_run_group_tests_name("waits", tests, NULL, NULL);
 }

@@ -88,6 +88,16 @@ def test_the_python_package_joins_a_stream():
         joined.synchronize(30)
 
 
+def test_the_python_package_copies_tensors_as_they_are():
+    there, back = paddle.zeros([4]), paddle.zeros([4]).cpu()
+    with weir.open() as runtime, runtime.device(0).acquire() as stream:
+        stream.copy(there, paddle.to_tensor([1.0, 2.0, 3.0, 4.0], place="cpu", stop_gradient=False))
+        stream.synchronize(60)
+        stream.copy(back, there + 1)
+        stream.synchronize(60)
+    assert back.tolist() == [2, 3, 4, 5]
+
+
 def test_tensors_copy_both_ways_and_between_devices():
     there = paddle.to_tensor(VALUES)
     assert there.place.custom_device_type() == "weir"

@@ -1,6 +1,7 @@
-/* The end of a runtime. */
+#include "core/api/close.h"
+
 #include "base/exit.h"
-#include "base/thread.h"
+#include "base/interrupt.h"
 #include "core/api/notifier.h"
 #include "core/memory/memory.h"
 #include "core/pool/pool.h"
@@ -203,19 +204,55 @@ static void abandon(weir__runtime_t *runtime) {
     runtime->next_abandoned = atomic_exchange(&abandoned, runtime);
 }
 
+#define LEFT_TO_HOLDS (SIZE_MAX / 2 + 1)
+
+/* False if the last hold has ended since the teardown passed over its memory. */
+static bool leave_to_holds(weir__runtime_t *runtime) {
+    size_t holds = atomic_load(&runtime->holds);
+    while (holds > 0 && !atomic_compare_exchange_weak(&runtime->holds, &holds, holds | LEFT_TO_HOLDS)) {
+    }
+    return holds > 0;
+}
+
 /* False if something still runs at the deadline. */
 static bool tear_down(weir__runtime_t *runtime, uint64_t deadline) {
-    weir_status_t status = WEIR_ERROR_BACKEND;
-    for (int attempt = 0; attempt < TEARDOWN_ATTEMPTS && status != WEIR_OK; attempt++) {
-        status = give_everything_back(&runtime->driver, deadline);
+    for (int failures = 0; failures < TEARDOWN_ATTEMPTS;) {
+        weir_status_t status = give_everything_back(&runtime->driver, deadline);
         if (status == WEIR_ERROR_TIMEOUT) return false;
+        if (status != WEIR_OK) {
+            failures++;
+        } else if (!weir__memory_is_in_use(&runtime->driver)) {
+            weir__driver_close(&runtime->driver);
+            return true;
+        } else if (leave_to_holds(runtime)) {
+            return true;
+        }
     }
-    if (status == WEIR_OK) {
-        weir__driver_close(&runtime->driver);
-    } else {
-        abandon(runtime);
-    }
+    abandon(runtime);
     return true;
+}
+
+static void tear_down_patiently(weir__runtime_t *runtime) {
+    weir__exit_guard_thread();
+    (void)weir__timed_begin(WEIR_FOREVER);
+    while (!tear_down(runtime, weir__deadline(WEIR_MS(1000)))) {
+    }
+}
+
+static void finish_after_holds(void *runtime) {
+    tear_down_patiently(runtime);
+    weir__runtime_release(runtime);
+}
+
+void weir__runtime_end_hold(weir__runtime_t *runtime) {
+    if (atomic_fetch_sub(&runtime->holds, 1) != LEFT_TO_HOLDS + 1) return;
+    atomic_store(&runtime->holds, 0);
+    weir__runtime_retain(runtime);
+    if (weir__thread_start_detached("weir-reaper", &runtime->driver.workers.affinity, finish_after_holds, runtime) ==
+        WEIR_OK)
+        return;
+    abandon(runtime);
+    weir__runtime_release(runtime);
 }
 
 enum { REAPING, REAPED, LEFT_ALONE };
@@ -223,10 +260,7 @@ enum { REAPING, REAPED, LEFT_ALONE };
 /* It has the last reference only if the close has left, since the end of the runtime may run the user's callbacks. */
 static void reap(void *arg) {
     weir__runtime_t *runtime = arg;
-    weir__exit_guard_thread();
-    (void)weir__timed_begin(WEIR_FOREVER);
-    while (!tear_down(runtime, weir__deadline(WEIR_MS(1000)))) {
-    }
+    tear_down_patiently(runtime);
     if (atomic_exchange(&runtime->reaping, REAPED) == LEFT_ALONE) {
         weir__runtime_release(runtime);
     } else {
@@ -316,7 +350,9 @@ weir_status_t weir_runtime_close(weir_runtime_t runtime, uint64_t timeout) {
     uint64_t outer = weir__timed_begin(deadline);
     if (status == WEIR_OK) status = end_captures(&retained->runtime->driver);
     weir__timed_end(outer);
+    weir__interrupt_t interrupt = weir__interrupt_exchange((weir__interrupt_t){0});
     if (status == WEIR_OK) status = close_runtime(retained->runtime, deadline);
+    (void)weir__interrupt_exchange(interrupt);
     weir__handle_release(retained);
     return WEIR__FINISH(status);
 }

@@ -1,6 +1,6 @@
 /* The calls on a whole device. */
 #include "base/arguments.h"
-#include "base/thread.h"
+#include "base/interrupt.h"
 #include "core/api/runtime.h"
 #include "core/memory/memory.h"
 #include "core/pool/pool.h"
@@ -51,7 +51,7 @@ static weir_status_t await_replacement(weir__timeline_t *timeline, uint64_t dead
         if (status != WEIR_NOT_READY) return status;
         if ((status = weir__device_report(timeline->stream->device)) != WEIR_OK) return status;
         if (!weir__is_disowned(timeline)) return weir__timeline_report(timeline);
-        if (weir__remaining(deadline) == 0)
+        if (weir__is_out_of_time(deadline))
             return WEIR__FAIL(WEIR_ERROR_TIMEOUT, "its dropped work has not stopped yet");
     }
 }

@@ -2,7 +2,7 @@
 #include "core/recovery/recovery.h"
 
 #include "base/arguments.h"
-#include "base/thread.h"
+#include "base/interrupt.h"
 #include "core/api/event.h"
 #include "core/api/lease.h"
 #include "core/driver/offload.h"
@@ -39,8 +39,10 @@ static weir_status_t recover(weir__device_t *device, weir__stream_t *stream, con
     if (status == WEIR_OK) status = weir__check_outside_submit();
     if (status == WEIR_OK) status = weir__check_open(device->driver);
     if (status == WEIR_OK) status = weir__driver_enter(device->driver);
+    weir__interrupt_t interrupt = weir__interrupt_exchange((weir__interrupt_t){0});
     if (status == WEIR_OK)
         status = weir__driver_leave(device->driver, weir__recover(device, stream, &options, timeout));
+    (void)weir__interrupt_exchange(interrupt);
     if (status == WEIR_OK && (options.flags & WEIR_RECOVER_EVENTS) != 0) weir__events_forget_failures(device);
     return status;
 }

@@ -12,6 +12,7 @@ typedef struct weir__runtime {
     _Atomic size_t references;
     uv_thread_t reaper;
     _Atomic uint32_t reaping; /* close.c's; a futex, by which the reaper releases its work */
+    _Atomic size_t holds;     /* and close.c's flag; whoever ends the last acquires the close's work */
     struct weir__runtime *next_abandoned;
 } weir__runtime_t;
 

@@ -4,7 +4,7 @@
 #include <weir/observe.h>
 
 #include "base/arguments.h"
-#include "base/thread.h"
+#include "base/interrupt.h"
 #include "core/api/lease.h"
 #include "core/stream/stream.h"
 #include "core/stream/work.h"
@@ -26,6 +26,10 @@ uint64_t weir_set_enqueue_timeout(uint64_t timeout) {
     uint64_t before = weir__thread()->enqueue_timeout;
     weir__thread()->enqueue_timeout = timeout;
     return before;
+}
+
+void weir_set_interrupt(weir_interrupt_fn fn, void *arg) {
+    (void)weir__interrupt_exchange((weir__interrupt_t){.fn = fn, .arg = arg});
 }
 
 bool weir_stream_is_live(weir_stream_t stream) {

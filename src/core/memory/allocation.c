@@ -146,7 +146,7 @@ void weir__allocation_emit(const weir__allocation_t *allocation, weir__trace_rec
 weir_status_t weir__allocation_create(weir__device_t *device, weir_memory_t kind, size_t size, void **out) {
     weir__allocation_t *allocation = malloc(sizeof *allocation);
     if (allocation == NULL) return WEIR__NO_MEMORY("the record of an allocation");
-    *allocation = (weir__allocation_t){{NULL, size}, device, kind, WEIR__ALLOCATED, false};
+    *allocation = (weir__allocation_t){{NULL, size}, device, kind, .origin = WEIR__ALLOCATED};
     weir_status_t status = weir__block_obtain(allocation);
     void *pointer = allocation->range.start;
     if (status == WEIR_OK && !weir__allocation_set_member(allocation, true)) {
@@ -163,7 +163,8 @@ weir_status_t weir__allocation_claim(weir__device_t *device, void *pointer, bool
     *out = registered ? NULL : weir__ranges_find(set_of(device, true), pointer);
     if (*out == NULL) *out = weir__ranges_find(set_of(device, false), pointer);
     weir__allocation_t found = *out != NULL ? **out : (weir__allocation_t){0};
-    if (*out != NULL && found.range.start == pointer && registered == (found.origin != WEIR__ALLOCATED))
+    if (*out != NULL && found.range.start == pointer && registered == (found.origin != WEIR__ALLOCATED) &&
+        found.holds == 0)
         (*out)->free_pending = true;
     uv_rwlock_wrunlock(&device->memory->sets_lock);
     if (*out == NULL && (!find_shared(device, pointer, &found) || found.device == device)) {
@@ -176,7 +177,18 @@ weir_status_t weir__allocation_claim(weir__device_t *device, void *pointer, bool
     if (found.range.start != pointer)
         return WEIR__INVALID("%p is inside the allocation at %p", pointer, found.range.start);
     if (found.device != device) return WEIR__INVALID("%p belongs to device %d", pointer, found.device->index);
+    if (found.holds > 0) return WEIR__INVALID("%p has a hold; release that first", pointer);
     return found.free_pending ? WEIR__INVALID("%p is already being freed", pointer) : WEIR_OK;
+}
+
+weir_status_t weir__allocation_hold(weir__device_t *device, void *pointer, bool held) {
+    uv_rwlock_wrlock(&device->memory->sets_lock);
+    weir__allocation_t *found = weir__ranges_find(set_of(device, true), pointer);
+    if (found == NULL) found = weir__ranges_find(set_of(device, false), pointer);
+    bool valid = found != NULL && found->origin == WEIR__ALLOCATED && !found->free_pending;
+    if (valid) found->holds += held ? 1 : -1;
+    uv_rwlock_wrunlock(&device->memory->sets_lock);
+    return valid ? WEIR_OK : WEIR__INVALID("%p is not in memory from weir_memory_alloc on this device", pointer);
 }
 
 void weir__allocation_unclaim(weir__allocation_t *allocation) {

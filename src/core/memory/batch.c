@@ -217,8 +217,10 @@ WEIR__OUTLINED static weir_status_t copy_observed(weir__stream_t *stream, const 
         accesses[2 * i + 1] =
             (weir_access_t){range->dst, range->size, WEIR_ACCESS_WRITE | flags_for(stream, batch->dst_device)};
     }
+    size_t bytes = 0;
+    for (size_t i = 0; i < batch->count; i++) bytes += batch->ranges[i].size;
     weir_work_t work = {sizeof work, label_of(batch), accesses, 2 * count, NULL};
-    weir_status_t status = weir__route_observed(stream, &work, batch->bytes, copy_by_best_route, batch);
+    weir_status_t status = weir__route_observed(stream, &work, bytes, copy_by_best_route, batch);
     if (accesses != few) free(accesses);
     return status;
 }

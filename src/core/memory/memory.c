@@ -20,6 +20,26 @@ void weir__memory_destroy(weir__device_t *device) {
     free(device->memory);
 }
 
+static weir__allocation_t *first_unheld(struct weir__memory *memory, const weir__ranges_t *set, weir__range_t *rest) {
+    uv_rwlock_rdlock(&memory->sets_lock);
+    weir__allocation_t *found = NULL;
+    while ((found = weir__ranges_first_in(set, *rest)) != NULL && found->holds > 0)
+        *rest = weir__range_after(*rest, found->range);
+    uv_rwlock_rdunlock(&memory->sets_lock);
+    return found;
+}
+
+static weir_status_t free_unheld(struct weir__memory *memory, const weir__ranges_t *set) {
+    weir_status_t status = WEIR_OK;
+    weir__range_t rest = {NULL, SIZE_MAX};
+    for (weir__allocation_t *allocation;
+         status == WEIR_OK && (allocation = first_unheld(memory, set, &rest)) != NULL;) {
+        if (allocation->origin != WEIR__ALLOCATED) status = weir__block_unpin(allocation);
+        if (status == WEIR_OK) status = weir__allocation_free(&allocation, true);
+    }
+    return status;
+}
+
 weir_status_t weir__memory_free_all(weir__device_t *device) {
     struct weir__memory *memory = device->memory;
     weir__lock(&memory->lock);
@@ -27,13 +47,6 @@ weir_status_t weir__memory_free_all(weir__device_t *device) {
     weir__unlock(&memory->lock);
     weir_status_t status = busy ? WEIR_NOT_READY : weir__blocks_finish(device);
     if (status == WEIR_OK) status = weir__staging_trim(device, 0);
-    while (status == WEIR_OK && atomic_load(&memory->allocations) > 0) {
-        uv_rwlock_rdlock(&memory->sets_lock);
-        weir__allocation_t *allocation =
-            weir__ranges_any(memory->local.root != NULL ? &memory->local : &memory->shared);
-        uv_rwlock_rdunlock(&memory->sets_lock);
-        if (allocation->origin != WEIR__ALLOCATED) status = weir__block_unpin(allocation);
-        if (status == WEIR_OK) status = weir__allocation_free(&allocation, true);
-    }
-    return status;
+    if (status == WEIR_OK) status = free_unheld(memory, &memory->local);
+    return status == WEIR_OK ? free_unheld(memory, &memory->shared) : status;
 }

@@ -48,4 +48,7 @@ weir_status_t weir__deferred_collect(weir__device_t *device, bool thorough);
 weir_status_t weir__temporary_begin(weir__device_t *device, size_t size, weir__deferred_t **out, void **out_memory);
 void weir__temporary_end(weir__deferred_t *temporary, weir__stream_t *stream, void *memory);
 
+/* Counts a hold on the allocation at an address in or out. Nothing frees one that has any. */
+weir_status_t weir__allocation_hold(weir__device_t *device, void *pointer, bool held);
+
 #endif

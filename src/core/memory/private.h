@@ -27,7 +27,8 @@ typedef struct {
     weir__device_t *device;
     weir_memory_t kind;
     weir__origin_t origin;
-    bool free_pending; /* guarded by the sets' lock */
+    bool free_pending; /* these two are guarded by the sets' lock */
+    unsigned holds;
 } weir__allocation_t;
 
 /* A pinned buffer that stands in for pageable or misaligned memory. */

@@ -28,7 +28,7 @@ weir_status_t weir__memory_register(weir__device_t *device, void *pointer, size_
         return WEIR__INVALID("the %zu bytes at %p overlap memory that is allocated or registered", size, pointer);
     weir__allocation_t *block = malloc(sizeof *block);
     if (block == NULL) return WEIR__NO_MEMORY("the record of a registration");
-    *block = (weir__allocation_t){{pointer, size}, device, WEIR_MEMORY_PINNED_HOST, WEIR__DECLARED, false};
+    *block = (weir__allocation_t){{pointer, size}, device, WEIR_MEMORY_PINNED_HOST, .origin = WEIR__DECLARED};
     weir_status_t status = already_pinned ? WEIR_OK : pin(block);
     if (status == WEIR_OK && weir__allocation_set_member(block, true)) return WEIR_OK;
     if (block->origin == WEIR__REGISTERED) (void)WEIR__CALL(device, NULL, host_unregister, pointer);

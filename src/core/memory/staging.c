@@ -65,7 +65,7 @@ static weir__staging_t *create(weir__device_t *device, unsigned size_class) {
     if (!count_busy(device->memory, size_class, true)) return NULL;
     weir__staging_t *staging = malloc(sizeof *staging);
     weir__allocation_t block = {
-        {NULL, weir__staging_capacity(size_class)}, device, WEIR_MEMORY_PINNED_HOST, WEIR__ALLOCATED, false};
+        {NULL, weir__staging_capacity(size_class)}, device, WEIR_MEMORY_PINNED_HOST, .origin = WEIR__ALLOCATED};
     if (staging != NULL && weir__block_obtain(&block) == WEIR_OK) {
         *staging = (weir__staging_t){{weir__staging_release},
                                      .device = device,

@@ -1,7 +1,7 @@
 /* Acquiring streams, and keeping the pool fit for that. */
 #include <inttypes.h>
 
-#include "base/thread.h"
+#include "base/interrupt.h"
 #include "core/pool/private.h"
 #include "core/stream/capture.h"
 #include "core/stream/submit.h"
@@ -269,6 +269,7 @@ static weir_status_t await_change(request_t *request) {
         weir__timeline_release(subscriptions[count].timeline);
     }
     free(subscriptions);
+    if (weir__is_interrupted()) request->deadline = 0;
     weir__mutex_lock(&pool->lock);
     weir__list_remove(&self.link);
     weir_status_t status = weir__sleeper_report(&self.sleeper);

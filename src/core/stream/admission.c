@@ -1,5 +1,5 @@
 /* Every thread that adds something to a stream is admitted here, and recovery and close shut it out. */
-#include "base/thread.h"
+#include "base/interrupt.h"
 #include "core/stream/private.h"
 #include "core/timeline/accesses.h"
 #include "core/wait/waiter.h"
@@ -43,7 +43,7 @@ static weir_status_t await_admission_locked(weir__stream_t *stream, unsigned fla
             return WEIR_NOT_READY;
         } else {
             if (deadline == 0) deadline = weir__limit(driver);
-            if (!weir__condlock_wait_until(&stream->lock, deadline))
+            if (!weir__condlock_wait_interruptibly(&stream->lock, deadline))
                 return weir__fail_unqueued("another thread's call still holds the stream");
         }
     }

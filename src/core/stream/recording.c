@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/interrupt.h"
 #include "core/stream/private.h"
 #include "core/wait/wait.h"
 
@@ -134,7 +135,7 @@ WEIR__OUTLINED static weir_status_t wait_on_the_host(weir__stream_t *stream, wei
                                      {{weir__timeline_of(stream), WEIR__LAST_VALUE, NULL}, .until = WEIR__UNTIL_FAULT}};
         status = weir__wait_all(targets, 2, deadline, &(weir__timeline_t *){NULL});
         weir__timeline_release(targets[1].point.timeline);
-        if (status != WEIR_ERROR_TIMEOUT || weir__remaining(deadline) > 0) continue;
+        if (status != WEIR_ERROR_TIMEOUT || !weir__is_out_of_time(deadline)) continue;
         (void)weir__fail_unqueued("the driver cannot queue a wait for this stream, and its work has not ended");
         return weir__annotate_stream(source.timeline->stream, status);
     }

@@ -1,6 +1,6 @@
 #include "core/wait/flush.h"
 
-#include "base/thread.h"
+#include "base/interrupt.h"
 #include "core/timeline/fault.h"
 #include "core/timeline/state.h"
 
@@ -116,7 +116,7 @@ weir_status_t weir__flush_locked(weir__sync_point_t point, uint64_t deadline, bo
         if (!weir__timeline_is_reachable_locked(timeline) || atomic_load(&timeline->driver->phase) == WEIR__CLOSED)
             return WEIR_NOT_READY;
         if (timeline->flushed >= point.value) break;
-        if (!weir__condlock_wait_until(&timeline->stream->lock, deadline)) status = WEIR_ERROR_TIMEOUT;
+        if (!weir__condlock_wait_interruptibly(&timeline->stream->lock, deadline)) status = WEIR_ERROR_TIMEOUT;
     }
     return status;
 }

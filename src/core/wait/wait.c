@@ -1,6 +1,6 @@
 #include "core/wait/wait.h"
 
-#include "base/thread.h"
+#include "base/interrupt.h"
 
 /* While a wait spins, its queries grow further apart, from the first of these to the second. */
 #define SHORTEST_GAP UINT64_C(1000)
@@ -149,6 +149,7 @@ static weir_status_t wait_until(wait_t *wait) {
         if (start == 0) start = wait->now;
         if (ask) next_poll = wait->now + weir__min(SHORTEST_GAP + (wait->now - start) / 2, LONGEST_GAP);
         if (wait->now >= wait->deadline) return linger(wait);
+        if (weir__is_interrupted()) return WEIR_NOT_READY;
         bool brief = weir__may_spin(start, wait->now);
         if (policy == WEIR_WAIT_SPIN || (policy == WEIR_WAIT_HYBRID && brief)) {
             if (!brief && !accompanied) request_waiters(wait);

@@ -1,5 +1,7 @@
 #include "core/wait/waiter.h"
 
+#include "base/interrupt.h"
+
 /* A driver call that has lasted this long is taken to be waiting for work. */
 #define ANSWER_TIME UINT64_C(200000)
 
@@ -80,7 +82,9 @@ void weir__sleeper_wake(weir__sleeper_t *sleeper) {
 
 void weir__sleep(weir__sleeper_t *sleeper, uint64_t deadline) {
     for (int32_t remaining; (remaining = atomic_load(&sleeper->remaining)) > 0;) {
-        if (!weir__futex_wait(&sleeper->remaining, remaining, deadline)) break;
+        if (!weir__futex_wait(&sleeper->remaining, remaining, weir__interrupt_due(deadline)) &&
+            weir__is_out_of_time(deadline))
+            break;
     }
 }
 

@@ -68,7 +68,7 @@ typedef struct {
 
 void weir__sleeper_init(weir__sleeper_t *sleeper, size_t count);
 void weir__sleeper_wake(weir__sleeper_t *sleeper);
-void weir__sleep(weir__sleeper_t *sleeper, uint64_t deadline);
+void weir__sleep(weir__sleeper_t *sleeper, uint64_t deadline); /* or until the thread is interrupted */
 
 /* OK, or a waiter's error, or that of starting one. */
 weir_status_t weir__sleeper_report(const weir__sleeper_t *sleeper);

@@ -5,7 +5,7 @@ of `weir.Error`, and the log goes to the logger "weir".
 """
 
 from . import _core, sim
-from ._device import Device
+from ._device import Device, PoolInfo
 from ._errors import (
     AbortedError,
     DeviceFaultError,
@@ -41,6 +41,7 @@ __all__ = [
     "Monitor",
     "OutOfMemoryError",
     "Pinned",
+    "PoolInfo",
     "Runtime",
     "Stream",
     "StreamFaultError",

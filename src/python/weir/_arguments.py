@@ -19,6 +19,11 @@ def nanoseconds(seconds: float | None) -> int:
     return int(float(seconds) * 1e9) if seconds < 9e9 else FOREVER
 
 
+def enqueue_limit(seconds: float | None) -> int:
+    """0 leaves it to the option `enqueue_timeout`."""
+    return 0 if seconds is None else max(nanoseconds(seconds), 1)
+
+
 def integer(name: str, value: SupportsIndex, bits: int = 64, *, signed: bool = False) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise TypeError(f"{name} must be an integer, not {value!r}")

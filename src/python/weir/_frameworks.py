@@ -1,9 +1,10 @@
-"""Finding the native handle of somebody else's stream, without importing the framework."""
+"""Finding the native handle of somebody else's stream, and the memory of a tensor, without importing the framework."""
 
 import ctypes
+import math
 import os
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _core
 from ._arguments import integer
@@ -85,3 +86,43 @@ def _of_paddle(stream: Any) -> int:
     place: Any = getattr(stream, "device", None)
     is_weirs = hasattr(place, "get_device_type") and place.get_device_type() == "weir"
     return _core.stream_native(handle) if is_weirs else handle  # Weir's plug-in gives Paddle its own handles
+
+
+class DeviceTensor(NamedTuple):
+    kind: str
+    index: int
+    address: int
+    size: int
+    strides: list[int]
+    stream: object
+    """The framework's current one."""
+
+
+ASCEND_PLAIN_FORMATS = (0, 1, 2, 30)  # NCHW, NHWC, ND and NCDHW
+
+
+def tracks_gradients(tensor: Any) -> bool:
+    return getattr(tensor, "requires_grad", False) is True or getattr(tensor, "stop_gradient", True) is False
+
+
+def device_tensor(tensor: Any) -> DeviceTensor | None:
+    """A tensor of torch's or Paddle's on a plug-in's device. Neither can tell DLPack where those are."""
+    torch: Any = sys.modules.get("torch")
+    paddle: Any = sys.modules.get("paddle")
+    if torch is not None and isinstance(tensor, torch.Tensor) and tensor.device.type not in ("cpu", "cuda", "meta"):
+        kind, index, strides = tensor.device.type, tensor.device.index, tensor.stride()
+        if kind == "npu" and int(sys.modules["torch_npu"].get_npu_format(tensor)) not in ASCEND_PLAIN_FORMATS:
+            raise ValueError("the tensor has a private format; cast it to ND with torch_npu.npu_format_cast")
+        if tensor.is_conj() or tensor.is_neg():
+            raise ValueError("the tensor is a lazy conjugate or negation; resolve it first")
+        stream = getattr(torch, kind).current_stream(index)
+    elif paddle is not None and isinstance(tensor, paddle.Tensor) and tensor.place.is_custom_place():
+        kind, index, strides = tensor.place.custom_device_type(), tensor.place.custom_device_id(), tensor.strides
+        stream = paddle.device.current_stream(f"{kind}:{index}")
+    elif paddle is not None and isinstance(tensor, paddle.Tensor) and tensor.place.is_xpu_place():
+        kind, index, strides = "xpu", tensor.place.xpu_device_id(), tensor.strides
+        stream = paddle.device.current_stream(f"xpu:{index}")
+    else:
+        return None
+    size = math.prod(tensor.shape) * tensor.element_size()
+    return DeviceTensor(kind, index, tensor.data_ptr(), size, list(strides), stream)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from . import _core, _stacks, _waiting
 from ._arguments import StrPath, decode, encode, nanoseconds
 from ._closing import Closing
-from ._dispatcher import logger
+from ._log import logger
 from ._stream import Stream
 
 if TYPE_CHECKING:
@@ -54,18 +54,13 @@ def _limit(name: str, seconds: float | None) -> int:
         raise type(error)(f"{name}: {error}") from None
 
 
-def _answer_questions(watch: _core.Watch) -> None:
-    while watch.await_question():
-        watch.answer(_stacks.format_all())
-
-
 def _next_finding(watch: _core.Watch, runtime: weakref.ref[Runtime]) -> Finding | None:
-    if (taken := watch.next_finding()) is None or (owner := runtime()) is None or not owner._dispatcher.is_open:
+    if (taken := watch.next_finding()) is None or (owner := runtime()) is None or not owner._state.is_open:
         return None
     kind, index, handle, step, duration, texts = taken
     message, _, name, work, passed, following = map(decode, texts)
     device = owner.device(index) if index >= 0 else None
-    stream = Stream._borrow(device, handle, name) if device is not None and handle != 0 else None
+    stream = Stream(device, handle, None, name) if device is not None and handle != 0 else None
     details = (work or None, passed or None, following or None, os.fsdecode(texts[1]) or None)
     return Finding(KINDS[kind], message, duration / 1e9, step if step >= 0 else None, device, stream, *details)
 
@@ -111,13 +106,17 @@ class Monitor(Closing):
             raise TypeError(f"on_stall must be callable, not {on_stall!r}")
         limits = _limit("stall_timeout", stall_timeout), _limit("step_timeout", step_timeout)
         exit_limit = 0 if exit_after is None else max(_limit("exit_after", exit_after), 1)
-        folders = os.fsencode(_stacks.STANDARD_LIBRARY), os.fsencode(_stacks.PACKAGE)
-        session = runtime._dispatcher.session
+        folders = _stacks.folders()
+        session = runtime._state.session
         self._runtime = runtime
         self._watch = _core.Watch(session, *_stacks.without_gil(os.getpid()), *folders, on_stall is not None)
-        self._id = self._watch.start(encode(directory), *limits, exit_limit)
-        runtime._dispatcher.monitors.add(self._watch)
-        threading.Thread(target=_answer_questions, args=(self._watch,), name="weir-stacks", daemon=True).start()
+        runtime._state.monitors.add(self._watch)  # first, so that no KeyboardInterrupt can lose it
+        try:
+            self._id = self._watch.start(encode(directory), *limits, exit_limit)
+        except Exception:
+            runtime._state.monitors.discard(self._watch)
+            raise
+        threading.Thread(target=self._watch.serve_stacks, name="weir-stacks", daemon=True).start()
         if on_stall is not None:
             arguments = (self._watch, weakref.ref(runtime), on_stall)
             threading.Thread(target=_handle_findings, args=arguments, name="weir-on-stall", daemon=True).start()
@@ -136,7 +135,7 @@ class Monitor(Closing):
 
     def close(self) -> None:
         """Stop the watchdog and the profiler."""
-        running = self._runtime._dispatcher.monitors
-        if self._watch in running and self._runtime._dispatcher.is_open:
+        running = self._runtime._state.monitors
+        if self._watch in running and self._runtime._state.is_open:
             running.discard(self._watch)
             _waiting.interruptibly(self._watch.stop)

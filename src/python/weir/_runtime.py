@@ -3,6 +3,8 @@
 import contextlib
 import json
 import tempfile
+import threading
+import types
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -11,11 +13,13 @@ from . import _core, _frameworks
 from ._arguments import StrPath, decode, encode, integer, nanoseconds, quoted
 from ._closing import Closing
 from ._device import Device
-from ._dispatcher import Dispatcher
-from ._errors import Error
+from ._errors import Error, from_status
 from ._monitor import Finding, Monitor
+from ._state import State
 from ._torch_npu import TorchNpuStream
 from ._trace import Trace
+
+UNSUPPORTED = 7
 
 
 class Runtime(Closing):
@@ -23,14 +27,19 @@ class Runtime(Closing):
 
     def __init__(self, session: _core.Session) -> None:
         self._id = session.runtime
-        self._dispatcher = Dispatcher(session)
+        self._state = State(session)
         self._replaceable: tuple[weakref.ref[TorchNpuStream], ...] = ()  # joins whose native stream may change
         self.backend = decode(_core.runtime_backend(self._id))
         """The name of the backend that opened."""
-        weakref.finalize(self, self._dispatcher.begin_close).atexit = False
+        weakref.finalize(self, self._state.close_unasked).atexit = False
 
     def __repr__(self) -> str:
         return f"<weir.Runtime {self.backend}>"
+
+    @property
+    def race_count(self) -> int:
+        """How many races have been found so far. It needs the option `check=races`."""
+        return _core.race_count(self._id)
 
     def device_count(self) -> int:
         """The number of devices, at least 1."""
@@ -75,7 +84,7 @@ class Runtime(Closing):
 
     def close(self, timeout: float | None = 5.0) -> None:
         """Wait for the pending work and free everything. Raises TimeoutError if some work had to be aborted."""
-        self._dispatcher.close(nanoseconds(timeout))
+        self._state.close(nanoseconds(timeout))
 
     def __exit__(self, *exception: object) -> None:
         if exception[0] is None:
@@ -93,6 +102,10 @@ def open(
     `options` are the backend's, such as `{"sim.devices": 2}`. Each device has `pool_streams` streams to lease.
     If torch_npu has been imported, this starts it first.
     """
+    if not isinstance(threading.get_ident, types.BuiltinFunctionType):
+        raise from_status(
+            UNSUPPORTED, 0, b"weir.open: Weir needs real threads; with gevent, use patch_all(thread=False)"
+        )
     _frameworks.start_torch_npu(decode(encode(backend)))
     if isinstance(options, Mapping):
         options = ",".join(f"{key}={quoted(value)}" for key, value in options.items())

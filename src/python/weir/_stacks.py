@@ -3,10 +3,10 @@
 import faulthandler
 import functools
 import os
+import re
 import signal
 import sys
 import threading
-import traceback
 
 from . import _core
 
@@ -14,16 +14,13 @@ STANDARD_LIBRARY = os.path.join(os.path.dirname(threading.__file__), "")
 PACKAGE = os.path.join(os.path.dirname(__file__), "")
 
 
-def format_all() -> bytes:
-    """As faulthandler would, with the main thread last, but without its limits."""
-    names = {thread.ident: thread.name for thread in threading.enumerate()}
-    main = threading.main_thread().ident
-    lines = []
-    for ident, frame in sorted(sys._current_frames().items(), key=lambda item: item[0] == main):
-        lines.append(f"Thread 0x{ident:016x} [{names.get(ident, '')}] (most recent call first):")
-        for each, line in traceback.walk_stack(frame):
-            lines.append(f'  File "{each.f_code.co_filename}", line {line} in {each.f_code.co_name}')
-    return "\n".join(lines).encode(errors="backslashreplace")
+def folders() -> tuple[bytes, bytes, bytes]:
+    """Those two, and the installed package that the caller of this one is in, if any."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
+        frame = frame.f_back
+    installed = re.match(r".*-packages/[^/]+/?", frame.f_code.co_filename)
+    return os.fsencode(STANDARD_LIBRARY), os.fsencode(PACKAGE), os.fsencode(installed[0] if installed else "")
 
 
 @functools.cache

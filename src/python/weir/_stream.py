@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Generator
+import functools
+import operator
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _core, _waiting
-from ._arguments import decode, encode, nanoseconds, recovery_flags
+from . import _core, _regions, _waiting
+from ._arguments import decode, encode, enqueue_limit, nanoseconds, recovery_flags
 from ._closing import Closing
 from ._errors import from_status
+from ._regions import Array
 
 if TYPE_CHECKING:
     from ._device import Device
@@ -27,27 +29,11 @@ def expect(kind: type[T], value: object) -> T:
 class Stream(Closing):
     """A queue of work. `await stream` waits for the work now on it. Closing or dropping it gives it back."""
 
-    _has_queue = False  # its owner launches from one, so that a call may have to wait for a flush
-
-    def __init__(self, device: Device, handle: int) -> None:
-        self._key = handle
-        self._hold(handle)
+    def __init__(self, device: Device, handle: int, owner: _core.Owner | None, name: str | None = None) -> None:
+        self._key = self._id = handle
+        self._owner = owner
         self.device = device
-        self.name = decode(_core.stream_name(handle))
-
-    @staticmethod
-    def _borrow(device: Device, handle: int, name: str) -> Stream:
-        """One that gives nothing back."""
-        stream = object.__new__(Stream)
-        stream._key = stream._id = handle
-        stream._release = weakref.finalize(stream, int)
-        stream.device, stream.name = device, name
-        return stream
-
-    def _hold(self, handle: int) -> None:
-        self._id = handle
-        self._release = weakref.finalize(self, _core.stream_release, handle)
-        self._release.atexit = False
+        self.name = decode(_core.stream_name(handle)) if name is None else name
 
     def __repr__(self) -> str:
         return f"<weir.Stream {self.name!r} of device {self.device.index}>"
@@ -62,10 +48,17 @@ class Stream(Closing):
         """For the native stream that its owner has now."""
         return self._id
 
+    def _is_open(self) -> bool:
+        return self._owner is None or self._owner.is_open
+
+    def _target(self) -> tuple[_core.Session, int, int]:
+        """For a call that enqueues work, and holds its objects."""
+        return self.device._state.session, self.device._id, self._handle()
+
     @property
     def native_handle(self) -> int:
-        """The vendor's stream, for kernels of your own. It is good until `close` or `recover`."""
-        return _waiting.interruptibly_if(self._has_queue, lambda: _core.stream_native(self._handle()))
+        """The vendor's stream, for a library that wants one. It is good until `close` or `recover`."""
+        return _core.stream_native(self._handle())
 
     @property
     def __cuda_stream__(self) -> Callable[[], tuple[int, int]]:
@@ -74,19 +67,71 @@ class Stream(Closing):
             raise AttributeError(f"a stream of {self.device.runtime.backend} has no __cuda_stream__")
         return lambda: (0, self.native_handle)
 
+    def submit(
+        self,
+        fn: Callable[[int], object],
+        *,
+        name: str | None = None,
+        reads: Sequence[Array] | Array = (),
+        writes: Sequence[Array] | Array = (),
+    ) -> None:
+        """Call `fn` now, with the device bound, to launch a kernel on the native handle that it gets.
+
+        An integer that it returns is the vendor's code, and 0 is success. The name shows in traces and stalls. What it
+        reads and writes, each an array or a list of them, stays alive until it has run, and is checked for races.
+        """
+        if not callable(fn):
+            raise TypeError(f"fn must be callable, not {type(fn).__name__}")
+        ranges, owners = [], []
+        for arrays, is_written in ((reads, False), (writes, True)):
+            for array in arrays if isinstance(arrays, list | tuple) else (arrays,):
+                address, size, _, owner = _regions.find(array, self, writes=is_written)
+                ranges.append((address, size, is_written))
+                owners.append(owner)
+        _core.submit(*self._target(), fn, encode(name), ranges, owners)
+
+    def copy(self, dst: Array, src: Array) -> None:
+        """Queue a copy between two arrays of the same size in bytes, of which at least one is on the device.
+
+        Each is a Buffer, or a contiguous array of any type with the buffer protocol or DLPack. Bytes are copied in the
+        order of memory. The copy follows the work that a tensor's framework has on its current stream.
+        """
+        to, of = _regions.find(dst, self, writes=True), _regions.find(src, self, writes=False)
+        if to[1] != of[1]:
+            raise ValueError(f"the destination has {to[1]} bytes, and the source has {of[1]}")
+        direction = _regions.direction(to, of)
+        if to[1] > 0:
+            _core.copy(*self._target(), to[0], of[0], to[1], direction, (to[3], of[3]))
+
+    def copy_batch(self, dst: Array, dst_offsets: Any, src: Array, src_offsets: Any, sizes: Any) -> None:
+        """Queue many copies between two such arrays as one piece of work. None may write what another uses.
+
+        Offsets and sizes are bytes, in lists or integer arrays on the host. `sizes` may be one number for all.
+        """
+        is_uniform = hasattr(sizes, "__index__") and getattr(sizes, "ndim", 0) == 0
+        lengths = _regions.integers("sizes", [operator.index(sizes)] if is_uniform else sizes)
+        there, here = _regions.integers("dst_offsets", dst_offsets), _regions.integers("src_offsets", src_offsets)
+        if there.count != here.count or not (is_uniform or lengths.count == here.count):
+            raise ValueError(f"there are {there.count} dst_offsets, {here.count} src_offsets and {lengths.count} sizes")
+        to, of = _regions.find(dst, self, writes=True), _regions.find(src, self, writes=False)
+        sides = (to[0], to[1], there), (of[0], of[1], here)
+        _core.copy_batch(*self._target(), *sides, lengths, _regions.direction(to, of), (to[3], of[3]))
+
     def query(self) -> bool:
         """Whether all its work is done. Raises the stream's fault."""
         return self.device._collect(_core.stream_query(self._handle()))
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for the work now on the stream. Raises TimeoutError, or the stream's fault."""
-        handle = self._handle()
-        _waiting.synchronize(lambda ns: _core.stream_synchronize(handle, ns), timeout)
-        self.device._collect()
+        _core.stream_synchronize(self._handle(), nanoseconds(timeout))
+        self.device._has_waited(self._id)
+
+    async def synchronize_async(self, timeout: float | None = None) -> None:
+        """The same, while the event loop runs."""
+        await self.device._wait_in_loop(self, _core.Mailbox.notify_stream, self._handle(), timeout)
 
     def __await__(self) -> Generator[Any, None, None]:
-        dispatcher = self.device._dispatcher
-        yield from dispatcher.wait_for(dispatcher.session.notify_stream, self._handle(), self.device._id).__await__()
+        return self.synchronize_async().__await__()
 
     def record_event(self, event: Event | None = None, *, timeout: float | None = None) -> Event:
         """Record this event, or a new one, behind the work now on the stream. `timeout` is as for `wait_stream`."""
@@ -96,8 +141,7 @@ class Stream(Closing):
 
     def wait_event(self, event: Event, *, timeout: float | None = None) -> None:
         """Hold later work until the event is done. The caller does not wait; `timeout` is as for `wait_stream`."""
-        handles = self._handle(), expect(Event, event)._id
-        _waiting.enqueue(lambda ns: _core.stream_wait_event(*handles, ns), timeout, self._has_queue)
+        _core.stream_wait_event(self._handle(), expect(Event, event)._id, enqueue_limit(timeout))
 
     def wait_stream(self, stream: Stream, *, timeout: float | None = None) -> None:
         """Hold later work until the work now on the other stream is done. The caller does not wait for that work.
@@ -105,18 +149,14 @@ class Stream(Closing):
         It does wait for a framework's launch queue, and where the driver cannot queue the wait. `timeout` limits that
         in place of the option `enqueue_timeout`. After TimeoutError, the stream holds nothing back.
         """
-        handles = self._handle(), expect(Stream, stream)._handle()
-        _waiting.enqueue(
-            lambda ns: _core.stream_wait_stream(*handles, ns), timeout, self._has_queue or stream._has_queue
-        )
+        _core.stream_wait_stream(self._handle(), expect(Stream, stream)._handle(), enqueue_limit(timeout))
 
     def mark(self, name: str, *, timeout: float | None = None) -> None:
         """Put a named point behind the work now on the stream, so that a monitor can say how far the device has got.
 
         It costs what `record_event` does, and nothing without a monitor or a trace. `timeout` is as for `wait_stream`.
         """
-        handle, text = self._handle(), encode(expect(str, name))
-        _waiting.enqueue(lambda ns: _core.stream_mark(handle, text, ns), timeout, self._has_queue)
+        _core.stream_mark(self._handle(), encode(expect(str, name)), enqueue_limit(timeout))
 
     def watch(self, watched: bool = True) -> None:
         """Switch a monitor's probes of a joined stream on or off. Switch them off around a capture that it joins."""
@@ -133,28 +173,40 @@ class Stream(Closing):
 
         With `events`, the failed events of recovered streams then count as never recorded.
         """
-        arguments = (self._handle(), encode(reason), recovery_flags(force=force, events=events), nanoseconds(timeout))
-        _waiting.interruptibly(lambda: _core.stream_recover(*arguments))
-        self.device._collect()
+        _waiting.interruptibly(self._recovery(timeout, force, events, reason))
+        self.device._has_waited(self._id)
+
+    async def recover_async(
+        self, timeout: float | None = 60.0, *, force: bool = False, events: bool = False, reason: str | None = None
+    ) -> None:
+        """The same, while the event loop runs. It goes on if the task is cancelled."""
+        await _waiting.in_thread(self._recovery(timeout, force, events, reason))
+        self.device._has_waited(self._id)
+
+    def _recovery(self, timeout: float | None, force: bool, events: bool, reason: str | None) -> Callable[[], None]:
+        flags = recovery_flags(force=force, events=events)
+        return functools.partial(_core.stream_recover, self._handle(), encode(reason), flags, nanoseconds(timeout))
 
     def close(self) -> None:
         """Give the stream back. Its pending work goes on."""
-        self._release()
+        if self._owner is not None:
+            self._owner.close()
 
 
 class Event(Closing):
     """A point in a stream's work. `await event` waits for it."""
 
-    def __init__(self, device: Device, handle: int) -> None:
-        self._id = handle
-        self._destroy = weakref.finalize(self, _core.event_destroy, handle)
-        self._destroy.atexit = False
+    def __init__(self, device: Device, owner: _core.Owner) -> None:
+        self._id = owner.value
+        self._owner = owner
         self.device = device
+
+    def __repr__(self) -> str:
+        return f"<weir.Event of device {self.device.index}>"
 
     def record(self, stream: Stream, *, timeout: float | None = None) -> None:
         """Stand for the work now on the stream. `timeout` is as for `Stream.wait_stream`."""
-        handle = expect(Stream, stream)._handle()
-        _waiting.enqueue(lambda ns: _core.event_record(self._id, handle, ns), timeout, stream._has_queue)
+        _core.event_record(self._id, expect(Stream, stream)._handle(), enqueue_limit(timeout))
 
     def query(self) -> bool:
         """Whether that work is done. Raises its fault."""
@@ -162,12 +214,15 @@ class Event(Closing):
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait for that work. Raises TimeoutError, or its fault."""
-        _waiting.synchronize(lambda ns: _core.event_synchronize(self._id, ns), timeout)
+        _core.event_synchronize(self._id, nanoseconds(timeout))
         self.device._collect()
 
+    async def synchronize_async(self, timeout: float | None = None) -> None:
+        """The same, while the event loop runs."""
+        await self.device._wait_in_loop(self, _core.Mailbox.notify_event, self._id, timeout)
+
     def __await__(self) -> Generator[Any, None, None]:
-        dispatcher = self.device._dispatcher
-        yield from dispatcher.wait_for(dispatcher.session.notify_event, self._id, self.device._id).__await__()
+        return self.synchronize_async().__await__()
 
     def elapsed_time(self, end_event: Event) -> float:
         """The milliseconds from this event to the other. Both must have `enable_timing`, and be done."""
@@ -178,4 +233,4 @@ class Event(Closing):
 
     def close(self) -> None:
         """Destroy the event. Waits for it go on."""
-        self._destroy()
+        self._owner.close()

@@ -7,7 +7,7 @@ import threading
 import weakref
 from typing import TYPE_CHECKING
 
-from . import _core
+from . import _core, _frameworks
 from ._errors import Error, from_status
 from ._stream import Stream
 
@@ -18,15 +18,14 @@ ABORTED = 14
 
 
 class TorchNpuStream(Stream):
-    _has_queue = True
-
-    def __init__(self, device: Device, theirs: _core.TorchNpuStream, name: bytes) -> None:
+    def __init__(self, device: Device, stream: object, name: bytes) -> None:
         if device.runtime.backend != "acl":
             raise ValueError(f"the stream is torch_npu's, and this is a device of {device.runtime.backend}")
-        self._theirs, self._name, self._lock = theirs, name, threading.Lock()
-        self._native, handle = self._join(device)
+        self._stream, self._theirs = stream, _frameworks.torch_npu_stream(stream)
+        self._name, self._lock = name, threading.Lock()
         self._watched: bool | None = None
-        super().__init__(device, handle)
+        self._native, owner = self._join(device)
+        super().__init__(device, owner.value, owner)
         others = (each for each in device.runtime._replaceable if each() is not None)
         device.runtime._replaceable = (*others, weakref.ref(self))
 
@@ -39,23 +38,21 @@ class TorchNpuStream(Stream):
         with contextlib.suppress(Error):
             self._handle()
 
-    def _join(self, device: Device) -> tuple[int, int]:
+    def _join(self, device: Device) -> tuple[int, _core.Owner]:
         if (native := self._theirs.native()) == 0:
             raise from_status(ABORTED, 0, b"torch_npu is replacing the stream; wait for restart_device to return")
-        return native, self._theirs.join(device._dispatcher.session, device._id, native, self._name)
+        owner = _core.stream_import(device._state.session, device._id, native, self._name, self._stream, self._theirs)
+        if self._watched is not None:
+            _core.stream_watch(owner.value, self._watched)
+        return native, owner
 
     def _is_outdated(self) -> bool:
-        return self._release.alive and self.device._dispatcher.is_open and self._theirs.native() != self._native
+        return self._is_open() and self.device._state.is_open and self._theirs.native() != self._native
 
     def _handle(self) -> int:
         if self._is_outdated():
             with self._lock:
                 if self._is_outdated():
-                    native, handle = self._join(self.device)
-                    if self._watched is not None:
-                        _core.stream_watch(handle, self._watched)
-                    release = self._release
-                    self._hold(handle)
-                    self._native = native
-                    release()
+                    native, owner = self._join(self.device)
+                    self._id, self._native, self._owner = owner.value, native, owner
         return self._id

@@ -29,5 +29,5 @@ class Trace(Closing):
         """Finish the file. Work that is still pending at the timeout is written with the host's times."""
         limit = nanoseconds(timeout)
         handle, self._id = self._id, 0
-        if handle != 0 and self._runtime._dispatcher.is_open:
+        if handle != 0 and self._runtime._state.is_open:
             self.dropped = _waiting.interruptibly(lambda: _core.trace_close(handle, limit))

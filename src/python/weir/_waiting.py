@@ -1,83 +1,47 @@
-"""Waits that Ctrl-C can end. Python handles a signal only on the main thread, and only between calls."""
+"""Calls that go on after Ctrl-C, or beside an event loop. Any other wait is the core's, on the caller's thread."""
 
-import contextlib
+import asyncio
+import os
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
-from ._arguments import FOREVER, nanoseconds
-from ._errors import ExhaustedError, TimeoutError
+from . import _core
 
 T = TypeVar("T")
 
-SLICE = 40_000_000  # nanoseconds between looks for a signal
+_core.set_main_thread(threading.main_thread().ident or 0)
+os.register_at_fork(after_in_child=lambda: _core.set_main_thread(threading.get_ident()))
 
 
-def _hears_signals() -> bool:
-    return threading.current_thread() is threading.main_thread()
-
-
-def complete(future: Future[T], call: Callable[[], T]) -> None:
+def _complete(future: Future[T], call: Callable[[], T]) -> None:
     try:
         future.set_result(call())
     except Exception as error:
         future.set_exception(error)
 
 
-def result_of(future: Future[T]) -> T:
-    while not future.done():
-        wait([future], SLICE / 1e9)
-    return future.result()
+def _start(call: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+    threading.Thread(target=_complete, args=(future, call), name="weir-wait", daemon=True).start()
+    return future
 
 
 def interruptibly(call: Callable[[], T]) -> T:
-    """Have another thread make a call that cannot be cut into pieces. After Ctrl-C it goes on there."""
-    if not _hears_signals():
+    """Python handles signals only on the main thread, so another one makes the call there."""
+    if threading.current_thread() is not threading.main_thread() or _core.is_in_work():
         return call()
-    future: Future[T] = Future()
     try:
-        threading.Thread(target=complete, args=(future, call), name="weir-wait", daemon=True).start()
+        future = _start(call)
     except RuntimeError:  # the interpreter is exiting
         return call()
-    return result_of(future)
+    while not future.done():
+        wait([future], 0.04)  # a signal that another thread has taken ends no wait
+    return future.result()
 
 
-def interruptibly_if(may_block: bool, call: Callable[[], T]) -> T:
-    return interruptibly(call) if may_block else call()
-
-
-def enqueue(call: Callable[[int], object], timeout: float | None, may_block: bool) -> None:
-    """The call takes its limit, or 0 for the runtime's. It has enqueued nothing at the limit, so it can be repeated."""
-    limit = 0 if timeout is None else max(nanoseconds(timeout), 1)
-    if not may_block or 0 < limit <= SLICE or not _hears_signals():
-        call(limit)
-        return
-    with contextlib.suppress(TimeoutError):
-        call(SLICE)
-        return
-    interruptibly(lambda: call(limit if limit in (0, FOREVER) else limit - SLICE))
-
-
-def synchronize(call: Callable[[int], object], timeout: float | None) -> None:
-    """Wait here at first, and then on another thread: a chain of short waits would also wait for later work."""
-    limit = nanoseconds(timeout)
-    if limit <= SLICE or not _hears_signals():
-        call(limit)
-        return
-    with contextlib.suppress(TimeoutError):
-        call(SLICE)
-        return
-    interruptibly(lambda: call(limit if limit == FOREVER else limit - SLICE))
-    with contextlib.suppress(TimeoutError):
-        call(0)  # tells the race checker that this thread has waited too
-
-
-def acquire(call: Callable[[int], T], timeout: float | None) -> T:
-    """Try again and again, since a call that went on after Ctrl-C would take a stream for nobody."""
-    deadline = time.monotonic_ns() + nanoseconds(timeout)
-    while (remaining := deadline - time.monotonic_ns()) > SLICE:
-        with contextlib.suppress(ExhaustedError):
-            return call(SLICE)
-    return call(max(remaining, 0))
+async def in_thread(call: Callable[[], T]) -> T:
+    """Not in the loop's executor, whose few threads a hung device would take."""
+    return await asyncio.wrap_future(_start(call))
