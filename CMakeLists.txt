@@ -18,6 +18,7 @@ if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
 else()
   set(weir_top_level OFF)
 endif()
+option(WEIR_INSTALL "Install the libraries, the headers and the package files" ${weir_top_level})
 option(WEIR_EXAMPLES "Build the examples" ${weir_top_level})
 
 set(CMAKE_C_STANDARD 11)

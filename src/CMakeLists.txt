@@ -53,6 +53,7 @@ set(weir_sources
   core/stream/watch.c
   core/stream/work.c
   core/memory/allocation.c
+  core/memory/await.c
   core/memory/batch.c
   core/memory/blocks.c
   core/memory/check.c
@@ -158,6 +159,11 @@ function(weir_set_up_library target)
     # nodelete: threads that exit after a dlclose still run Weir's destructor, and unloading libuv can harm a host's copy.
     # symbolic: its calls to itself must not go to another copy in the process.
     target_link_options(${target} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete LINKER:-Bsymbolic-functions)
+  else()
+    target_compile_definitions(${target} PRIVATE WEIR_BUILDING_STATIC)
+  endif()
+  if(WEIR_INSTALL)
+    install(TARGETS ${target} EXPORT weir-targets)
   endif()
 endfunction()
 
@@ -193,26 +199,6 @@ if(weir_top_level AND BUILD_TESTING)
   set_target_properties(weir_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()
 
-set(weir_cmake_dir ${CMAKE_INSTALL_LIBDIR}/cmake/weir)
-install(TARGETS weir EXPORT weir-targets)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weir TYPE INCLUDE)
-install(EXPORT weir-targets NAMESPACE weir:: DESTINATION ${weir_cmake_dir})
-configure_package_config_file(package/weir-config.cmake.in weir-config.cmake INSTALL_DESTINATION ${weir_cmake_dir})
-write_basic_package_version_file(weir-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weir-config.cmake ${CMAKE_CURRENT_BINARY_DIR}/weir-config-version.cmake
-              package/weir-libuv.cmake package/weir-jansson.cmake DESTINATION ${weir_cmake_dir})
-
-# Relative to the file itself, so that `cmake --install --prefix` and moving the tree both work.
-file(RELATIVE_PATH weir_pc_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
-string(REGEX REPLACE "/$" "" weir_pc_prefix "${weir_pc_prefix}")
-foreach(kind IN ITEMS libdir includedir)
-  string(TOUPPER ${kind} variable)
-  file(RELATIVE_PATH relative ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_${variable}})
-  set(weir_pc_${kind} "\${prefix}/${relative}")
-endforeach()
-configure_file(package/weir.pc.in weir.pc @ONLY)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weir.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
-
 # A shared library hides its inner functions, so those who need them get a copy. The linter has seen them in the original.
 function(weir_add_copy target)
   add_library(${target} STATIC EXCLUDE_FROM_ALL ${ARGN})
@@ -236,12 +222,12 @@ function(weir_add_on name)
   if(weir_linkage STREQUAL SHARED)
     target_link_libraries(weir_${name} PRIVATE weir_base_copy)
   endif()
-  install(TARGETS weir_${name} EXPORT weir-targets)
-  configure_file(../package/weir-${name}.pc.in weir-${name}.pc @ONLY)
-  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/weir-${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
 add_subdirectory(allocator)
 if(WEIR_MONITOR)
   add_subdirectory(monitor)
+endif()
+if(WEIR_INSTALL)
+  include(package/install.cmake)
 endif()

@@ -44,6 +44,7 @@ add_executable(conformance
   conformance/limits.c
   conformance/main.c
   conformance/memory.c
+  conformance/native_events.c
   conformance/notifiers.c
   conformance/peers.c
   conformance/pool.c

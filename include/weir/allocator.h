@@ -24,10 +24,16 @@ WEIR_API weir_status_t weir_allocator_create(weir_device_t device, weir_allocato
 /* [local] Ends the handle, and gives all its memory to weir_memory_free_after, allocated blocks included. */
 WEIR_API weir_status_t weir_allocator_destroy(weir_allocator_t allocator);
 
-/* [driver] Allocates uninitialised memory, 64-byte aligned, for work on the stream. A size of 0 gives NULL. It is
- * [local] when a cached block fits, and never waits for work. Before it gives OUT_OF_MEMORY it returns its cache to the
- * driver; the message then says what is allocated, and what waits for which stream. */
+/* [driver] Allocates uninitialised memory, 64-byte aligned and followed by the device's block_padding, for work on the
+ * stream. A size of 0 gives NULL. It is [local] when a cached block fits, and never waits for work. Before it gives
+ * OUT_OF_MEMORY it returns its cache to the driver; the message then says what is allocated, and what waits for which
+ * stream. */
 WEIR_API weir_status_t weir_allocator_alloc(weir_allocator_t allocator, weir_stream_t stream, size_t size, void **out);
+
+/* [waits] The same, but when memory is short it waits for the work behind the blocks that have been freed. It gives
+ * OUT_OF_MEMORY at the timeout, or once all of that work has ended, failed or gone out of reach in a capture. */
+WEIR_API weir_status_t weir_allocator_alloc_wait(weir_allocator_t allocator, weir_stream_t stream, size_t size,
+                                                 uint64_t timeout, void **out);
 
 /* [local] Frees a block; work that is already queued may still use it. NULL does nothing. For a block that other
  * streams use, it may record events as weir_memory_free_after does. INVALID_ARGUMENT unless the block is allocated. */
@@ -36,6 +42,14 @@ WEIR_API weir_status_t weir_allocator_free(weir_allocator_t allocator, void *poi
 /* [local] Says that another stream uses the block, so that its free waits for the work then on that stream. This adds
  * no ordering: the stream must still wait for the block's own before it touches the memory. */
 WEIR_API weir_status_t weir_allocator_record_stream(weir_allocator_t allocator, void *pointer, weir_stream_t stream);
+
+/* [local] Takes that back, once the block's own stream has been made to wait for the other's use of it. It does nothing
+ * if the stream is not recorded, and may do nothing if it has been released. INVALID_ARGUMENT unless the block is
+ * allocated. */
+WEIR_API weir_status_t weir_allocator_erase_stream(weir_allocator_t allocator, void *pointer, weir_stream_t stream);
+
+/* [local] Keeps later allocations from reserving more than that many bytes in all; 0 lifts the limit. */
+WEIR_API weir_status_t weir_allocator_set_limit(weir_allocator_t allocator, uint64_t bytes);
 
 /* [driver] Returns to the driver each segment in which all blocks are free, as soon as its streams are done with it. */
 WEIR_API weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator);
@@ -47,7 +61,8 @@ WEIR_API weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator);
  * captures with the same number can reuse. Graphs may share a number if they never run at the same time. Without the
  * bracket such calls give CAPTURING in a capture that Weir began, and are unsafe in any other. */
 
-/* [local] `pool` is any number but 0. INVALID_ARGUMENT if a bracket is open already. */
+/* [local] Call it before the capture begins, so that the capture can use what is cached. `pool` is any number but 0.
+ * This and the next two may record events as weir_memory_free_after does. INVALID_ARGUMENT if a bracket is open. */
 WEIR_API weir_status_t weir_allocator_begin_graph(weir_allocator_t allocator, uint64_t pool);
 
 /* [local] Closes the bracket. INVALID_ARGUMENT if none is open. */
@@ -75,7 +90,7 @@ typedef struct {
     weir_allocator_stat_t allocations;     /* blocks that have not been freed */
     weir_allocator_stat_t segments;        /* allocations from the driver */
     weir_allocator_stat_t requested_bytes; /* of those blocks, as asked for */
-    weir_allocator_stat_t allocated_bytes; /* the same, each rounded up to 512 */
+    weir_allocator_stat_t allocated_bytes; /* the same, each padded and rounded up to 512 */
     weir_allocator_stat_t active_bytes;    /* with the freed blocks that wait for another stream or a graph */
     weir_allocator_stat_t reserved_bytes;  /* of the segments */
     uint64_t retries;                      /* times that the cache was given back because the driver had no memory */
@@ -92,6 +107,33 @@ WEIR_API weir_status_t weir_allocator_stats(weir_allocator_t allocator, weir_all
 
 /* [local] Resets those that `flags` names. */
 WEIR_API weir_status_t weir_allocator_reset_stats(weir_allocator_t allocator, uint32_t flags);
+
+/* What a block is used for. */
+typedef enum {
+    WEIR_BLOCK_ALLOCATED = 0,
+    WEIR_BLOCK_CACHED = 1,  /* free for its stream, or for any if it has none */
+    WEIR_BLOCK_WAITING = 2, /* freed, and other streams may still use it */
+    WEIR_BLOCK_HELD = 3     /* freed, and a graph may */
+} weir_block_state_t;
+
+/* One piece of a segment. */
+typedef struct {
+    size_t struct_size;
+    weir_memory_range_t segment; /* the allocation from the driver that it lies in */
+    weir_memory_range_t range;   /* its own bytes */
+    size_t requested;            /* as asked for, while it is allocated; else 0 */
+    weir_stream_t stream;        /* that it belongs to, or none */
+    uint64_t pool;               /* of the last graphs that came to use it, or 0 */
+    weir_block_state_t state;    /* what it is used for */
+    uint32_t recorded_streams;   /* how many others use it */
+} weir_block_info_t;
+
+/* Gets one block from weir_allocator_visit. `info` is valid during the call. */
+typedef void (*weir_block_fn)(const weir_block_info_t *info, void *arg);
+
+/* [local] Takes a snapshot, and calls `fn` on this thread for each of its blocks: segment by segment, and by address
+ * within one. It may make any call. */
+WEIR_API weir_status_t weir_allocator_visit(weir_allocator_t allocator, weir_block_fn fn, void *arg);
 
 #ifdef __cplusplus
 }

@@ -136,6 +136,7 @@ typedef struct {
     uint64_t quirks;         /* WEIR_BACKEND_QUIRK_* */
     uint64_t max_events;     /* 0 if unknown */
     uint64_t copy_alignment; /* that stream_copy needs of both addresses, at most 64; 0 if none */
+    uint64_t block_padding;  /* bytes that kernels may touch behind a block; memory_alloc adds its own */
 } weir_backend_device_t;
 
 enum {
@@ -371,6 +372,12 @@ struct weir_backend {
     /* Unbound, and inside the driver's callback. For a driver that goes on behind failed work: the stream's fault, if
      * the backend has heard of one, which queries must then give too. The core asks before each host function. */
     weir_status_t (*stream_fault)(void *self, int device, const weir_backend_stream_t *stream);
+
+    /* Unbound, and must not call the driver. The vendor's own event for one that has been recorded. */
+    void *(*event_native)(void *self, void *event);
+
+    /* As stream_wait_event, for a vendor's event that somebody else has recorded. It may give that work's fault. */
+    weir_status_t (*stream_wait_native)(void *self, int device, const weir_backend_stream_t *stream, void *native);
 };
 
 /* Gives a table that lives for good, or NULL if the host is too old. Does not touch the driver. */

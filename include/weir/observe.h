@@ -100,6 +100,18 @@ WEIR_API weir_status_t weir_memory_defer(weir_device_t device, const weir_stream
 /* [driver] Asks about the streams that the device's deferred frees wait for, and carries out those that are due. */
 WEIR_API weir_status_t weir_memory_collect(weir_device_t device);
 
+/* Says whether to stop waiting for memory; `freed` is whether some may have come back since it was last asked. It may
+ * make any call but close. */
+typedef bool (*weir_enough_fn)(bool freed, void *arg);
+
+/* [waits] Collects again and again, and asks `fn` each time. Gives OK once that returns true, and NOT_READY once the
+ * deferred frees that were pending at the call are over, but for those that a fault or a capture holds up. */
+WEIR_API weir_status_t weir_memory_await(weir_device_t device, weir_enough_fn fn, void *arg, uint64_t timeout);
+
+/* [local] Drops from a list the released streams that add nothing to a deferred free on the others, and lowers
+ * `*count`. Fails like weir_memory_defer for a handle that is not of the device's runtime. */
+WEIR_API weir_status_t weir_streams_compact(weir_device_t device, weir_stream_t *streams, size_t *count);
+
 /* clang-format off */
 /* A claim on an allocation. */
 typedef struct { uint64_t id; } weir_hold_t;

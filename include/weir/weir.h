@@ -37,7 +37,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__GNUC__)
+#if defined(__GNUC__) && !defined(WEIR_BUILDING_STATIC) /* whoever links a static copy must not export it */
 #define WEIR_API __attribute__((visibility("default")))
 #else
 #define WEIR_API
@@ -206,6 +206,7 @@ typedef struct {
     uint64_t capabilities; /* WEIR_CAP_ flags */
     int32_t index;         /* the vendor's number for it */
     weir_status_t health;  /* as last known: OK, ABORTED (stopped), DEVICE_FAULT or DEVICE_LOST */
+    size_t block_padding;  /* bytes that kernels may touch behind a block that you cut from a larger allocation */
 } weir_device_info_t;
 
 /* [local] The number of devices, at least 1. */
@@ -478,7 +479,11 @@ WEIR_API weir_status_t weir_stream_watch(weir_stream_t stream, bool watched);
  * Each weir_event_record makes a new "recording". A wait is for the recording that the event had when the wait began,
  * as in CUDA. */
 
-enum { WEIR_EVENT_TIMING = 1 << 0 }; /* for weir_event_elapsed; it keeps one native event while it has a recording */
+/* With either, an event keeps one native event while it has a recording. */
+enum {
+    WEIR_EVENT_TIMING = 1 << 0, /* for weir_event_elapsed */
+    WEIR_EVENT_NATIVE = 1 << 1  /* for weir_event_native */
+};
 
 /* [local] Makes an event, which counts as complete until it is recorded. The caller must destroy it. */
 WEIR_API weir_status_t weir_event_create(weir_device_t device, uint32_t flags, weir_event_t *out);
@@ -502,6 +507,24 @@ WEIR_API weir_status_t weir_event_synchronize(weir_event_t event, uint64_t timeo
  * are done, or the fault of either. Fails with UNSUPPORTED without WEIR_CAP_TIMING, and with INVALID_ARGUMENT unless
  * both are recorded timing events of one device. */
 WEIR_API weir_status_t weir_event_elapsed(weir_event_t start, weir_event_t end, int64_t *out_ns);
+
+/* [local] The vendor's event for the present recording, for a library that takes one. It stays Weir's: wait for it or
+ * query it, and nothing else. Do not record or destroy this event, or close, until those waits have ended.
+ *
+ * Gives the fault of a recording that is known to have failed. Of a later one the native event may tell nothing, or
+ * never fire, so ask Weir before you trust the result. One that was recorded in a capture only serves to join that.
+ * Fails with INVALID_ARGUMENT unless the event has WEIR_EVENT_NATIVE and a recording, and with UNSUPPORTED on a backend
+ * that has no native events. */
+WEIR_API weir_status_t weir_event_native(weir_event_t event, void **out);
+
+/* [enqueues] Holds the stream's later work until a vendor's event fires, which somebody else has recorded on this
+ * device. To query that event, or to wait for it or hear of it on the host, record one of Weir's behind this wait.
+ *
+ * The native event stays its owner's. Keep it, and do not record it again, until the stream has passed the wait.
+ * The stream fails only if the driver passes a failure on; Ascend's does not, so there import the owner's stream and
+ * wait for that if you can. The race checker sees no order in this wait. An event from a capture makes the stream join
+ * that, by the vendor's rules. Fails with UNSUPPORTED on a backend that has no native events. */
+WEIR_API weir_status_t weir_stream_wait_native(weir_stream_t stream, void *native_event);
 
 /* ---- Recovery ---- */
 

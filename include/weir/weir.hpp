@@ -1,23 +1,31 @@
-/* Weir for C++17. It is header-only: link weir::weir as for C. The rules at the top of weir.h apply, and each member
+/* Weir for C++17. It is header-only: link weir::weir as for C, and weir::allocator if you use that.
+ * The rules at the top of weir.h apply, and each member
  * blocks and fails as the C call that it names does.
  *
  * Errors.  A failure throws weir::error. Destructors do not throw.
- * Owners.  runtime, stream, event and graph own a handle, and can be moved but not copied. Each derives from a `_ref`
- *          type that owns nothing, which is the one to pass around.
- * C calls. Every type converts to its C handle, so the rest of the C API is `weir::check(weir_call(object, ...))`. */
+ * Owners.  runtime, stream, event, graph and allocator own a handle, and can be moved but not copied. Each derives from
+ * a
+ *          `_ref` type that owns nothing, which is the one to pass around. A temporary owner gives none: it would
+ * dangle. C calls. Every type converts to its C handle, so the rest of the C API is `weir::check(weir_call(object,
+ * ...))`. */
 #ifndef WEIR_WEIR_HPP
 #define WEIR_WEIR_HPP
 
+#include <weir/allocator.h>
 #include <weir/observe.h>
 #include <weir/weir.h>
 
 #include <chrono>
+#include <cstddef>
+#include <functional>
 #include <initializer_list>
+#include <iterator>
 #include <memory>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 namespace weir {
 
@@ -81,12 +89,20 @@ template <typename Struct> constexpr Struct sized() noexcept {
     return result;
 }
 
+template <typename Ref, auto end> class owner;
+
 /* What the `_ref` types share. */
 template <typename Handle> class handle {
   public:
     /* Refers to a C handle, or to none. */
     constexpr handle(Handle value = {}) noexcept : value_(value) {
     }
+    /* The C handle's type. */
+    using c_type = Handle;
+    /* Keep the owner in a variable, or detach it. */
+    template <typename Ref, auto end> handle(const owner<Ref, end> &&) = delete;
+    /* Likewise. */
+    template <typename Ref, auto end> handle &operator=(const owner<Ref, end> &&) = delete;
     /* The C handle. */
     constexpr operator Handle() const noexcept {
         return value_;
@@ -127,6 +143,12 @@ template <typename Ref, auto end> class owner : public Ref {
     ~owner() {
         if (this->id() != 0) (void)end(*this);
     }
+    /* The C handle. */
+    operator typename Ref::c_type() const &noexcept {
+        return {this->id()};
+    }
+    /* Not of a temporary. */
+    operator typename Ref::c_type() const && = delete;
     /* Gives up the object without ending it. */
     Ref detach() noexcept {
         return std::exchange<Ref>(*this, Ref{});
@@ -177,12 +199,108 @@ inline weir_status_t close(weir_runtime_t runtime) {
     return weir_runtime_close(runtime, WEIR_MS(10000));
 }
 
+struct memory_users {
+    weir_device_t device;
+    std::vector<weir_stream_t> streams;
+};
+
+inline weir_status_t free_after(const memory_users &users, void *start) {
+    return weir_memory_free_after(users.device, start, users.streams.data(), users.streams.size());
+}
+
 } // namespace detail
+
+/* The accesses of one call: a braced list, or any contiguous range of weir_access_t. It copies nothing. */
+class access_list {
+  public:
+    /* None. */
+    access_list() = default;
+    /* Those of a list, which lives until the end of the call. */
+    access_list(std::initializer_list<weir_access_t> list) noexcept : access_list(std::data(list), list.size(), 0) {
+    }
+    /* Those of a vector, an array, a span or their like. */
+    template <typename Range, typename = std::enable_if_t<std::is_convertible_v<
+                                  decltype(std::data(std::declval<const Range &>())), const weir_access_t *>>>
+    access_list(const Range &range) noexcept : access_list(std::data(range), std::size(range), 0) {
+    }
+    /* Work with these accesses and that name. */
+    weir_work_t describe(const char *name) const noexcept {
+        return {sizeof(weir_work_t), name, first_, count_, nullptr};
+    }
+
+  private:
+    explicit access_list(const weir_access_t *first, size_t count, int /*unlike a braced access*/) noexcept
+        : first_(first), count_(count) {
+    }
+    const weir_access_t *first_ = nullptr;
+    size_t count_ = 0;
+};
+
+/* The access of work that reads a contiguous range, such as a vector, a span or a weir::memory. */
+template <typename Range> weir_access_t reads(const Range &range) noexcept {
+    return {std::data(range), std::size(range) * sizeof *std::data(range), WEIR_ACCESS_READ};
+}
+
+/* Likewise, of work that writes it. */
+template <typename Range> weir_access_t writes(const Range &range) noexcept {
+    return {std::data(range), reads(range).size, WEIR_ACCESS_WRITE};
+}
+
+/* Owns bytes from a `Source`, and gives them to `end` when it is destroyed or assigned to. */
+template <typename Source, auto end> class bytes {
+  public:
+    /* Owns nothing. */
+    bytes() = default;
+    /* Takes them over. */
+    bytes(Source source, void *start, size_t size) noexcept : source_(std::move(source)), start_(start), size_(size) {
+    }
+    /* Leaves `other` empty. */
+    bytes(bytes &&other) noexcept
+        : source_(std::move(other.source_)), start_(std::exchange(other.start_, nullptr)),
+          size_(std::exchange(other.size_, 0)) {
+    }
+    /* Ends its own, and leaves `other` empty. */
+    bytes &operator=(bytes &&other) noexcept {
+        bytes before(std::move(other));
+        std::swap(source_, before.source_);
+        std::swap(start_, before.start_);
+        std::swap(size_, before.size_);
+        return *this;
+    }
+    ~bytes() {
+        if (start_ != nullptr) (void)end(source_, start_);
+    }
+    /* The first byte. */
+    std::byte *data() const noexcept {
+        return static_cast<std::byte *>(start_);
+    }
+    /* How many were asked for. */
+    size_t size() const noexcept {
+        return size_;
+    }
+    /* Gives them up without freeing them. */
+    void *detach() noexcept {
+        size_ = 0;
+        return std::exchange(start_, nullptr);
+    }
+
+  private:
+    Source source_{};
+    void *start_ = nullptr;
+    size_t size_ = 0;
+};
+
+/* Memory from the driver. Its free waits, as weir_memory_free_after does, for the streams that it was allocated for. */
+using memory = bytes<detail::memory_users, detail::free_after>;
+
+/* A block of a caching allocator. */
+using block = bytes<weir_allocator_t, weir_allocator_free>;
 
 /* An event. */
 class event_ref : public handle<weir_event_t> {
   public:
     using handle::handle;
+    using handle::operator=;
     /* weir_event_record */
     void record(weir_stream_t stream) const {
         check(weir_event_record(*this, stream));
@@ -194,6 +312,10 @@ class event_ref : public handle<weir_event_t> {
     /* weir_event_synchronize */
     void synchronize(timeout limit = {}) const {
         check(weir_event_synchronize(*this, limit));
+    }
+    /* weir_event_native */
+    void *native() const {
+        return detail::get<void *>(weir_event_native, *this);
     }
     /* weir_event_elapsed, from this event to `end`. It throws WEIR_NOT_READY too. */
     std::chrono::nanoseconds elapsed(event_ref end) const {
@@ -211,9 +333,11 @@ using event = owner<event_ref, weir_event_destroy>;
 class graph_ref : public handle<weir_graph_t> {
   public:
     using handle::handle;
+    using handle::operator=;
     /* weir_graph_launch */
-    void launch(weir_stream_t stream) const {
-        check(weir_graph_launch(*this, stream, nullptr));
+    void launch(weir_stream_t stream, const char *name = nullptr, access_list accesses = {}) const {
+        const weir_work_t work = accesses.describe(name);
+        check(weir_graph_launch(*this, stream, &work));
     }
 };
 
@@ -224,15 +348,15 @@ using graph = owner<graph_ref, weir_graph_destroy>;
 class stream_ref : public handle<weir_stream_t> {
   public:
     using handle::handle;
+    using handle::operator=;
 
     /* weir_stream_launch of a copy of `function`, which may be move-only and is destroyed once it has run or has been
      * dropped. It takes no argument, and returns nothing or a code. An exception faults the stream with its message. */
     template <typename Function>
-    void launch(Function &&function, const char *name = nullptr,
-                std::initializer_list<weir_access_t> accesses = {}) const {
+    void launch(Function &&function, const char *name = nullptr, access_list accesses = {}) const {
         using Stored = std::decay_t<Function>;
         auto stored = std::make_unique<Stored>(std::forward<Function>(function));
-        weir_work_t work = describe(name, accesses);
+        weir_work_t work = accesses.describe(name);
         work.dropped = [](void *arg) { delete static_cast<Stored *>(arg); };
         Stored *const given = stored.release(); /* it may be gone before the call is over */
         const weir_status_t status = weir_stream_launch(*this, detail::run_and_delete<Stored>, given, &work);
@@ -242,9 +366,8 @@ class stream_ref : public handle<weir_stream_t> {
     /* weir_stream_submit. `function` takes the native stream, and returns nothing or the vendor's code. An exception
      * reaches the caller as it is. */
     template <typename Function>
-    void submit(Function function, const char *name = nullptr,
-                std::initializer_list<weir_access_t> accesses = {}) const {
-        const weir_work_t work = describe(name, accesses);
+    void submit(Function function, const char *name = nullptr, access_list accesses = {}) const {
+        const weir_work_t work = accesses.describe(name);
         const auto run = [](void *native, void *arg) { return detail::code_of(*static_cast<Function *>(arg), native); };
         check(weir_stream_submit(*this, run, &function, &work));
     }
@@ -263,6 +386,10 @@ class stream_ref : public handle<weir_stream_t> {
     /* weir_stream_wait_stream */
     void wait(stream_ref other) const {
         check(weir_stream_wait_stream(*this, other));
+    }
+    /* weir_stream_wait_native */
+    void wait_native(void *native_event) const {
+        check(weir_stream_wait_native(*this, native_event));
     }
     /* weir_stream_query: whether all its work is done. */
     bool query() const {
@@ -301,11 +428,6 @@ class stream_ref : public handle<weir_stream_t> {
     graph end_capture() const {
         return graph(detail::get<weir_graph_t>(weir_capture_end, *this));
     }
-
-  private:
-    static weir_work_t describe(const char *name, const std::initializer_list<weir_access_t> &accesses) {
-        return {sizeof(weir_work_t), name, accesses.begin(), accesses.size(), nullptr};
-    }
 };
 
 /* Releases its lease or import. */
@@ -328,10 +450,41 @@ class stream_guard {
     weir_guard_t guard_{};
 };
 
+/* A caching allocator. */
+class allocator_ref : public handle<weir_allocator_t> {
+  public:
+    using handle::handle;
+    using handle::operator=;
+    /* weir_allocator_alloc_wait. By default it does not wait. */
+    block allocate(stream_ref user, size_t size, timeout limit = std::chrono::seconds(0)) const {
+        return {*this, detail::get<void *>(weir_allocator_alloc_wait, *this, user, size, limit), size};
+    }
+    /* weir_allocator_record_stream */
+    void record_stream(const block &used, stream_ref user) const {
+        check(weir_allocator_record_stream(*this, used.data(), user));
+    }
+    /* weir_allocator_erase_stream */
+    void erase_stream(const block &used, stream_ref user) const {
+        check(weir_allocator_erase_stream(*this, used.data(), user));
+    }
+    /* weir_allocator_empty_cache */
+    void empty_cache() const {
+        check(weir_allocator_empty_cache(*this));
+    }
+    /* weir_allocator_stats */
+    weir_allocator_stats_t stats() const {
+        return detail::info<weir_allocator_stats_t, weir_allocator_t>(weir_allocator_stats, *this);
+    }
+};
+
+/* Destroys its allocator, whose blocks go with it. */
+using allocator = owner<allocator_ref, weir_allocator_destroy>;
+
 /* A device, which belongs to its runtime. */
 class device_ref : public handle<weir_device_t> {
   public:
     using handle::handle;
+    using handle::operator=;
     /* weir_stream_acquire. By default it does not wait for a stream. */
     stream acquire(const char *name = nullptr, weir_priority_t priority = WEIR_PRIORITY_NORMAL,
                    timeout limit = std::chrono::seconds(0)) const {
@@ -370,6 +523,14 @@ class device_ref : public handle<weir_device_t> {
     event create_event(uint32_t flags = 0) const {
         return event(detail::get<weir_event_t>(weir_event_create, *this, flags));
     }
+    /* weir_memory_alloc, for work on those streams. */
+    memory allocate(size_t size, std::vector<weir_stream_t> users, weir_memory_t kind = WEIR_MEMORY_DEVICE) const {
+        return {{*this, std::move(users)}, detail::get<void *>(weir_memory_alloc, *this, kind, size), size};
+    }
+    /* weir_allocator_create */
+    allocator create_allocator() const {
+        return allocator(detail::get<weir_allocator_t>(weir_allocator_create, *this));
+    }
     /* weir_device_synchronize */
     void synchronize(timeout limit = {}) const {
         check(weir_device_synchronize(*this, limit));
@@ -389,6 +550,7 @@ class device_ref : public handle<weir_device_t> {
 class runtime_ref : public handle<weir_runtime_t> {
   public:
     using handle::handle;
+    using handle::operator=;
     /* weir_device_count */
     int device_count() const {
         return detail::get<int>(weir_device_count, *this);
@@ -420,6 +582,24 @@ class runtime_ref : public handle<weir_runtime_t> {
 /* Closes its runtime, and gives pending work 10 s. Detach one that must outlive static destructors. */
 using runtime = owner<runtime_ref, detail::close>;
 
+/* Makes a device current on this thread, until the end of the scope. */
+class device_guard {
+  public:
+    /* weir_set_current_device */
+    device_guard(runtime_ref owning, device_ref current, uint32_t flags = 0) : before_(owning.current_device()) {
+        check(weir_set_current_device(current, flags));
+    }
+    device_guard(const device_guard &) = delete;
+    device_guard &operator=(const device_guard &) = delete;
+    /* Activates no device that was not in use. */
+    ~device_guard() {
+        (void)weir_set_current_device(before_, WEIR_DEVICE_LAZY);
+    }
+
+  private:
+    device_ref before_;
+};
+
 /* weir_runtime_open */
 inline runtime open(const weir_config_t &config) {
     return runtime(detail::get<weir_runtime_t>(weir_runtime_open, &config));
@@ -433,5 +613,23 @@ inline runtime open(const char *backend = nullptr, const char *options = nullptr
     return open(config);
 }
 
+/* Hashes a `_ref` type or an owner. */
+struct hash {
+    /* By its id. */
+    template <typename Handle> size_t operator()(const handle<Handle> &object) const noexcept {
+        return std::hash<uint64_t>{}(object.id());
+    }
+};
+
 } // namespace weir
+
+/** @cond */
+template <> struct std::hash<weir::runtime_ref> : weir::hash {};
+template <> struct std::hash<weir::device_ref> : weir::hash {};
+template <> struct std::hash<weir::stream_ref> : weir::hash {};
+template <> struct std::hash<weir::event_ref> : weir::hash {};
+template <> struct std::hash<weir::graph_ref> : weir::hash {};
+template <> struct std::hash<weir::allocator_ref> : weir::hash {};
+template <typename Ref, auto end> struct std::hash<weir::owner<Ref, end>> : weir::hash {};
+/** @endcond */
 #endif

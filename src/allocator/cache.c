@@ -2,7 +2,7 @@
 
 #include "base/hints.h"
 
-/* How many blocks of a request's own bin are tried while a larger bin has one. */
+/* How many blocks of a request's own bin are tried, unless all must be. */
 enum { MOST_TRIED = 8, SMALL_BINS = 64, BINS = WEIR__BIN_WORDS * 64 };
 
 static inline void increase(weir_allocator_stat_t *stat, uint64_t amount) {
@@ -11,8 +11,8 @@ static inline void increase(weir_allocator_stat_t *stat, uint64_t amount) {
     if (stat->current > stat->peak) stat->peak = stat->current;
 }
 
-bool weir__cache_init(weir__cache_t *cache) {
-    *cache = (weir__cache_t){.idle.references = 1};
+bool weir__cache_init(weir__cache_t *cache, size_t padding) {
+    *cache = (weir__cache_t){.padding = padding, .idle.references = 1};
     weir__list_init(&cache->unfenced_pools);
     weir__list_init(&cache->segments);
     return weir__map_init(&cache->blocks, 8) && weir__map_init(&cache->pools, 4);
@@ -83,7 +83,7 @@ static inline unsigned bin_of(size_t size, bool small) {
 static inline void put_in_bin(weir__block_t *block) {
     weir__block_pool_t *pool = block->pool;
     unsigned bin = block->bin = bin_of(block->size, block->small);
-    block->state = WEIR__BLOCK_CACHED;
+    block->state = WEIR_BLOCK_CACHED;
     block->place = &pool->bins[bin];
     if ((block->next = pool->bins[bin]) != NULL) block->next->place = &block->next;
     pool->bins[bin] = block;
@@ -103,10 +103,14 @@ static weir__block_t *first_above(const weir__block_pool_t *pool, unsigned bin) 
     return bits != 0 ? pool->bins[word * 64 + (unsigned)__builtin_ctzll(bits)] : NULL;
 }
 
-static weir__block_t *best_fit(const weir__block_pool_t *pool, unsigned bin, size_t size) {
-    weir__block_t *best = first_above(pool, bin);
-    int tried = 0;
-    for (weir__block_t *block = pool->bins[bin]; block != NULL && (best == NULL || ++tried <= MOST_TRIED);
+/* The better of `best` and the pool's own. */
+static weir__block_t *best_fit(const weir__block_pool_t *pool, unsigned bin, size_t size, bool thorough,
+                               weir__block_t *best) {
+    if (pool == NULL || (best != NULL && best->size == size)) return best;
+    weir__block_t *larger = first_above(pool, bin);
+    if (best == NULL || (larger != NULL && larger->size < best->size)) best = larger;
+    size_t tried = 0;
+    for (weir__block_t *block = pool->bins[bin]; block != NULL && (++tried <= MOST_TRIED || (thorough && best == NULL));
          block = block->next) {
         if (block->size >= size && (best == NULL || block->size < best->size)) best = block;
     }
@@ -124,6 +128,7 @@ static weir__block_t *new_block(weir__cache_t *cache) {
 
 static void end_block(weir__cache_t *cache, weir__block_t *block) {
     weir__block_pool_release(cache, block->pool);
+    cache->block_count--;
     free(block->uses);
     block->next = cache->spare_blocks;
     cache->spare_blocks = block;
@@ -141,11 +146,12 @@ static void split(weir__cache_t *cache, weir__block_t *block, size_t size) {
     block->after = rest;
     block->size = size;
     rest->pool->references++;
+    cache->block_count++;
     put_in_bin(rest);
 }
 
 static bool is_cached_in(const weir__block_t *block, const weir__block_pool_t *pool) {
-    return block != NULL && block->state == WEIR__BLOCK_CACHED && block->pool == pool;
+    return block != NULL && block->state == WEIR_BLOCK_CACHED && block->pool == pool;
 }
 
 /* Neither is in a bin. */
@@ -159,7 +165,6 @@ static void absorb_next(weir__cache_t *cache, weir__block_t *block) {
 
 static inline void merge_and_cache(weir__cache_t *cache, weir__block_t *block) {
     weir__block_pool_t *pool = block->pool;
-    block->epoch = pool->epoch;
     if (is_cached_in(block->after, pool)) {
         take_from_bin(block->after);
         absorb_next(cache, block);
@@ -169,23 +174,34 @@ static inline void merge_and_cache(weir__cache_t *cache, weir__block_t *block) {
         absorb_next(cache, block);
     }
     put_in_bin(block);
-    weir__block_pool_want_fence(cache, pool);
 }
 
-static void take_in(weir__cache_t *cache, weir__block_t *idle, weir__block_pool_t *pool) {
-    take_from_bin(idle);
-    move_to(cache, idle, pool);
-    merge_and_cache(cache, idle);
+/* Notes that the work now on its pool's stream may use it. */
+static inline void stamp(weir__cache_t *cache, weir__block_t *block) {
+    block->epoch = block->pool->epoch;
+    weir__block_pool_want_fence(cache, block->pool);
 }
 
-static bool may_use(const weir__cache_t *cache, const weir__block_t *block, const weir__block_pool_t *pool) {
-    return is_cached_in(block, pool) || is_cached_in(block, &cache->idle);
+static void take_in(weir__cache_t *cache, weir__block_t *block, weir__block_pool_t *pool) {
+    take_from_bin(block);
+    move_to(cache, block, pool);
+    stamp(cache, block);
+    merge_and_cache(cache, block);
+}
+
+static bool is_idle_for(const weir__block_t *block, const weir__block_pool_t *pool) {
+    return block != NULL && block->state == WEIR_BLOCK_CACHED && block->pool->entry.key == 0 &&
+           (block->graph == 0 || block->graph == pool->graph);
+}
+
+static bool may_use(const weir__block_t *block, const weir__block_pool_t *pool) {
+    return is_cached_in(block, pool) || is_idle_for(block, pool);
 }
 
 /* Takes in a run of blocks that the pool may use, if it is long enough. */
 static bool gather_from(weir__cache_t *cache, weir__block_t *first, weir__block_pool_t *pool, size_t size) {
     size_t found = 0;
-    for (const weir__block_t *block = first; found < size && may_use(cache, block, pool); block = block->after)
+    for (const weir__block_t *block = first; found < size && may_use(block, pool); block = block->after)
         found += block->size;
     if (found < size) return false;
     if (first->pool != pool) take_in(cache, first, pool);
@@ -193,26 +209,31 @@ static bool gather_from(weir__cache_t *cache, weir__block_t *first, weir__block_
     return true;
 }
 
-void weir__cache_gather(weir__cache_t *cache, weir__block_pool_t *pool, size_t requested) {
-    size_t size = weir__block_size(requested);
+/* Tries each run that has a block of `among`, from the first of those. */
+static bool gather(weir__cache_t *cache, const weir__block_pool_t *among, weir__block_pool_t *pool, size_t size) {
     bool small = size <= WEIR__LARGEST_SMALL_BLOCK;
-    for (unsigned bin = small ? 0 : SMALL_BINS; bin < (small ? SMALL_BINS : BINS); bin++) {
-        for (weir__block_t *block = pool->bins[bin]; block != NULL; block = block->next) {
-            bool follows_idle = is_cached_in(block->before, &cache->idle);
-            if (may_use(cache, follows_idle ? block->before->before : NULL, pool))
-                continue; /* the run starts earlier */
-            if (gather_from(cache, follows_idle ? block->before : block, pool, size)) return;
+    for (unsigned bin = small ? 0 : SMALL_BINS; among != NULL && bin < (small ? SMALL_BINS : BINS); bin++) {
+        for (weir__block_t *block = among->bins[bin]; block != NULL; block = block->next) {
+            weir__block_t *first = block;
+            while (may_use(first->before, pool) && first->before->pool != among) first = first->before;
+            if (!may_use(first->before, pool) && gather_from(cache, first, pool, size)) return true;
         }
     }
+    return false;
 }
 
 /* ---- A block's life ---- */
 
+static weir__block_pool_t *graphs_idle_pool(weir__cache_t *cache, const weir__block_pool_t *pool) {
+    return pool->graph != 0 ? weir__block_pool_find(cache, 0, pool->graph) : NULL;
+}
+
 WEIR__OUTLINED static weir__block_t *cut_best_fit(weir__cache_t *cache, weir__block_pool_t *pool, unsigned bin,
-                                                  size_t size) {
-    weir__block_t *block = best_fit(pool, bin, size);
-    weir__block_t *idle = block == NULL || block->size > size ? best_fit(&cache->idle, bin, size) : NULL;
-    if (idle != NULL && (block == NULL || idle->size < block->size)) block = idle;
+                                                  size_t size, bool thorough) {
+    weir__block_t *block = best_fit(pool, bin, size, thorough, NULL);
+    block = best_fit(graphs_idle_pool(cache, pool), bin, size, thorough, block);
+    /* What a graph takes stays taken, so its own blocks come first. */
+    if (block == NULL || pool->graph == 0) block = best_fit(&cache->idle, bin, size, thorough, block);
     if (block == NULL) return NULL;
     take_from_bin(block);
     if (block->size > size) split(cache, block, size);
@@ -220,16 +241,16 @@ WEIR__OUTLINED static weir__block_t *cut_best_fit(weir__cache_t *cache, weir__bl
     return block;
 }
 
-void *weir__cache_alloc(weir__cache_t *cache, weir__block_pool_t *pool, size_t requested) {
-    size_t size = weir__block_size(requested);
+static inline void *alloc(weir__cache_t *cache, weir__block_pool_t *pool, size_t requested, bool thorough) {
+    size_t size = weir__block_size(cache, requested);
     unsigned bin = bin_of(size, size <= WEIR__LARGEST_SMALL_BLOCK);
     weir__block_t *block = pool->bins[bin];
     if (WEIR__LIKELY(block != NULL && block->size == size)) {
         take_from_bin(block);
-    } else if ((block = cut_best_fit(cache, pool, bin, size)) == NULL) {
+    } else if ((block = cut_best_fit(cache, pool, bin, size, thorough)) == NULL) {
         return NULL;
     }
-    block->state = WEIR__BLOCK_ALLOCATED;
+    block->state = WEIR_BLOCK_ALLOCATED;
     block->requested = requested;
     weir__map_add(&cache->blocks, &block->entry);
     increase(&cache->stats.allocations, 1);
@@ -239,10 +260,31 @@ void *weir__cache_alloc(weir__cache_t *cache, weir__block_pool_t *pool, size_t r
     return (void *)(uintptr_t)block->entry.key; /* NOLINT(performance-no-int-to-ptr): the host never follows it */
 }
 
+void *weir__cache_alloc(weir__cache_t *cache, weir__block_pool_t *pool, size_t requested) {
+    return alloc(cache, pool, requested, false);
+}
+
+void *weir__cache_search(weir__cache_t *cache, weir__block_pool_t *pool, size_t requested) {
+    size_t size = weir__block_size(cache, requested);
+    void *pointer = alloc(cache, pool, requested, true);
+    if (pointer == NULL &&
+        (gather(cache, pool, pool, size) || gather(cache, graphs_idle_pool(cache, pool), pool, size)))
+        pointer = alloc(cache, pool, requested, true);
+    return pointer;
+}
+
 static void begin_wait(weir__cache_t *cache, weir__block_t *block) {
-    block->state = WEIR__BLOCK_WAITING;
+    block->state = WEIR_BLOCK_WAITING;
     block->next = cache->unfenced_blocks;
     cache->unfenced_blocks = block;
+}
+
+/* For a freed block that cannot be cached at once. */
+WEIR__OUTLINED static void set_aside(weir__cache_t *cache, weir__block_t *block) {
+    block->state = WEIR_BLOCK_HELD;
+    if (block->graph != block->pool->graph) return;
+    stamp(cache, block);
+    begin_wait(cache, block);
 }
 
 void weir__cache_free(weir__cache_t *cache, weir__block_t *block) {
@@ -252,44 +294,80 @@ void weir__cache_free(weir__cache_t *cache, weir__block_t *block) {
     cache->stats.allocated_bytes.current -= block->size;
     if (WEIR__LIKELY(block->use_count == 0 && block->graph == block->pool->graph)) {
         cache->stats.active_bytes.current -= block->size;
+        stamp(cache, block);
         merge_and_cache(cache, block);
-    } else if (block->graph != 0) {
-        block->state = WEIR__BLOCK_HELD;
     } else {
-        begin_wait(cache, block);
+        set_aside(cache, block);
     }
+}
+
+bool weir__block_reserve_uses(weir__block_t *block, size_t room) {
+    if (room <= block->use_room) return true;
+    weir_stream_t *grown = realloc(block->uses, room * sizeof *grown);
+    if (grown == NULL) return false;
+    block->uses = grown;
+    block->use_room = (uint32_t)room;
+    return true;
 }
 
 bool weir__block_add_use(weir__block_t *block, weir_stream_t stream) {
     bool known = stream.id == block->pool->entry.key;
     for (size_t i = 0; i < block->use_count; i++) known = known || block->uses[i].id == stream.id;
     if (known) return true;
-    weir_stream_t *grown = realloc(block->uses, (block->use_count + 1) * sizeof *grown);
-    if (grown == NULL) return false;
-    grown[block->use_count++] = stream;
-    block->uses = grown;
+    if (block->use_count == block->use_room && !weir__block_reserve_uses(block, 2 * (size_t)block->use_room + 2))
+        return false;
+    block->uses[block->use_count++] = stream;
     return true;
 }
 
 static void forget_uses(weir__block_t *block) {
     free(block->uses);
     block->uses = NULL;
-    block->use_count = 0;
+    block->use_count = block->use_room = 0;
+}
+
+void weir__block_remove_use(weir__block_t *block, weir_stream_t stream) {
+    for (size_t i = 0; i < block->use_count; i++) {
+        if (block->uses[i].id == stream.id) block->uses[i] = block->uses[--block->use_count];
+    }
+    if (block->use_count == 0) forget_uses(block);
+}
+
+/* Retained. Without the memory for a graph's, its blocks stay where they are. */
+static weir__block_pool_t *idle_pool_for(weir__cache_t *cache, const weir__block_pool_t *pool) {
+    if (pool->graph != 0) return weir__block_pool_retain(cache, 0, pool->graph);
+    cache->idle.references++;
+    return &cache->idle;
 }
 
 void weir__cache_end_wait(weir__cache_t *cache, weir__block_t *block) {
+    cache->changes++;
+    if (block->waits_again) {
+        block->waits_again = false;
+        set_aside(cache, block);
+        return;
+    }
     forget_uses(block);
     cache->stats.active_bytes.current -= block->size;
+    bool is_idle = block->pool->entry.key == 0 || block->epoch < block->pool->passed;
+    weir__block_pool_t *idle = is_idle ? idle_pool_for(cache, block->pool) : NULL;
+    if (idle != NULL) move_to(cache, block, idle);
     merge_and_cache(cache, block);
+    if (idle != NULL) weir__block_pool_release(cache, idle);
 }
 
 void weir__cache_end_epoch(weir__cache_t *cache, weir__block_pool_t *pool, uint64_t epoch) {
+    weir__block_pool_t *idle = epoch >= pool->passed ? idle_pool_for(cache, pool) : NULL;
+    if (idle == NULL) return;
+    cache->changes++;
+    pool->passed = epoch + 1;
     for (unsigned bin = 0; bin < BINS; bin++) {
         for (weir__block_t *block = pool->bins[bin], *next; block != NULL; block = next) {
             next = block->next;
-            if (block->epoch <= epoch) take_in(cache, block, &cache->idle);
+            if (block->epoch <= epoch) take_in(cache, block, idle);
         }
     }
+    weir__block_pool_release(cache, idle);
 }
 
 /* ---- Graphs ---- */
@@ -326,11 +404,12 @@ static bool add_uses(weir__cache_t *cache, uint64_t graph, const weir_stream_t *
     WEIR__EACH_LINK (link, &cache->segments) {
         WEIR__EACH_BLOCK(block, (weir__segment_t *)link) {
             if (!is_owned_by(block, graph)) continue;
-            if (block->state == WEIR__BLOCK_CACHED) {
+            if (block->state == WEIR_BLOCK_CACHED) {
                 take_from_bin(block);
                 increase(&cache->stats.active_bytes, block->size);
-                block->state = WEIR__BLOCK_HELD;
+                block->state = WEIR_BLOCK_HELD;
             }
+            block->waits_again = block->state == WEIR_BLOCK_WAITING;
             for (size_t i = 0; i < count; i++) added = added && weir__block_add_use(block, streams[i]);
         }
     }
@@ -345,7 +424,7 @@ bool weir__cache_release_graph(weir__cache_t *cache, uint64_t graph, const weir_
             remove_owner(block, graph);
             if (block->pool->graph == graph)
                 block->pool->graph = 0; /* a second ordinary pool of its stream does no harm */
-            if (block->state == WEIR__BLOCK_HELD && block->graph == 0) begin_wait(cache, block);
+            if (block->state == WEIR_BLOCK_HELD) set_aside(cache, block);
         }
     }
     return true;
@@ -363,15 +442,18 @@ bool weir__segment_add(weir__cache_t *cache, void *start, size_t size, bool smal
     *block = (weir__block_t){.entry.key = (uintptr_t)start, .size = size, .pool = &cache->idle, .small = small};
     *segment = (weir__segment_t){.start = start, .size = size, .first = block};
     cache->idle.references++;
+    cache->block_count++;
     increase(&cache->stats.segments, 1);
     increase(&cache->stats.reserved_bytes, size);
     weir__segment_attach(cache, segment);
     return true;
 }
 
-bool weir__segment_is_free(const weir__cache_t *cache, const weir__segment_t *segment, bool pending_too) {
+bool weir__segment_is_free(const weir__segment_t *segment, uint64_t last_fence) {
     WEIR__EACH_BLOCK(block, segment) {
-        if (block->state != WEIR__BLOCK_CACHED || block->graph != 0 || (!pending_too && block->pool != &cache->idle))
+        const weir__block_pool_t *pool = block->pool;
+        bool is_pending = block->epoch < pool->epoch && pool->last_fence <= last_fence;
+        if (block->state != WEIR_BLOCK_CACHED || block->graph != 0 || (pool->entry.key != 0 && !is_pending))
             return false;
     }
     return true;
@@ -383,6 +465,7 @@ void weir__segment_detach(weir__segment_t *segment) {
 }
 
 void weir__segment_attach(weir__cache_t *cache, weir__segment_t *segment) {
+    cache->changes++;
     weir__list_append(&cache->segments, &segment->link);
     WEIR__EACH_BLOCK(block, segment) {
         put_in_bin(block);
@@ -396,6 +479,7 @@ void weir__segment_destroy(weir__cache_t *cache, weir__segment_t *segment) {
         while (block->earlier != NULL) remove_owner(block, block->graph);
         end_block(cache, block);
     }
+    cache->changes++;
     cache->stats.segments.current--;
     cache->stats.reserved_bytes.current -= segment->size;
     weir__list_remove(&segment->link);

@@ -2,7 +2,8 @@
  * calls Weir, and the caller provides the lock.
  *
  * A stream's pool has blocks that only its own later work may use. A fence behind its work moves them to the idle pool,
- * which serves every stream. Fences are placed only when memory is short, so a free needs none. */
+ * which serves every stream. Fences are placed only when memory is short, so a free needs none. Each number of a graph
+ * has such pools of its own, and its idle one is that of stream 0. */
 #ifndef WEIR_ALLOCATOR_CACHE_H
 #define WEIR_ALLOCATOR_CACHE_H
 
@@ -12,13 +13,6 @@
 #include "base/list.h"
 
 enum { WEIR__BLOCK_UNIT = 512, WEIR__LARGEST_SMALL_BLOCK = 1 << 20, WEIR__BIN_WORDS = 4 };
-
-typedef enum {
-    WEIR__BLOCK_ALLOCATED,
-    WEIR__BLOCK_CACHED,  /* in its pool's bins */
-    WEIR__BLOCK_WAITING, /* freed, and other streams may still use it */
-    WEIR__BLOCK_HELD     /* freed, and a graph may */
-} weir__block_state_t;
 
 typedef struct weir__owner {
     struct weir__owner *next;
@@ -34,20 +28,24 @@ typedef struct weir__block {
     struct weir__block *after;
     struct weir__block *next;   /* in a bin; or among the spare ones, or those that need a fence */
     struct weir__block **place; /* what points at it in its bin */
-    uint64_t epoch;             /* its pool's, when it was cached */
+    uint64_t epoch;             /* its pool's, when it was freed */
     uint64_t graph;             /* the number of the last graphs that came to own it, or 0 */
     weir__owner_t *earlier;     /* those before them, the latest first; so its pool's number comes last */
     weir_stream_t *uses;        /* other streams than its pool's */
-    size_t use_count;
-    weir__block_state_t state;
+    uint32_t use_count;
+    uint32_t use_room;
+    weir_block_state_t state;
     unsigned bin;
-    bool small; /* those have segments of their own, so that they pin no large one */
+    bool waits_again; /* it has got more uses since its fence was placed */
+    bool small;       /* those have segments of their own, so that they pin no large one */
 } weir__block_t;
 
 typedef struct weir__block_pool {
     weir__entry_t entry; /* its key is the stream's id */
     uint64_t graph;
     uint64_t epoch;        /* how many fences it has had */
+    uint64_t passed;       /* and how many of those have been passed */
+    uint64_t last_fence;   /* the number of that one's transit */
     size_t references;     /* blocks, fences and calls */
     weir__link_t unfenced; /* in that list if blocks have been cached since its last fence */
     uint64_t filled[WEIR__BIN_WORDS];
@@ -71,14 +69,18 @@ typedef struct {
     weir__block_pool_t *last_pool;
     weir__block_t *spare_blocks;
     weir__block_t *unfenced_blocks;
+    weir__block_t *refused_blocks; /* Weir would not place their fences, as in a capture */
     weir__link_t unfenced_pools;
     weir__link_t segments;
+    size_t padding;
+    size_t block_count;
+    uint64_t changes; /* counts whatever may let an allocation succeed, but for frees */
     weir_allocator_stats_t stats;
     weir__block_pool_t idle;
 } weir__cache_t;
 
 /* These give false, or NULL, if the host's memory runs out. Destroy it however far this got, and without segments. */
-bool weir__cache_init(weir__cache_t *cache);
+bool weir__cache_init(weir__cache_t *cache, size_t padding);
 void weir__cache_destroy(weir__cache_t *cache);
 
 /* A stream's pool if it has one; and one that is made if need be, and retained. */
@@ -87,19 +89,18 @@ weir__block_pool_t *weir__block_pool_retain(weir__cache_t *cache, uint64_t strea
 void weir__block_pool_release(weir__cache_t *cache, weir__block_pool_t *pool);
 
 static inline void weir__block_pool_want_fence(weir__cache_t *cache, weir__block_pool_t *pool) {
-    if (pool != &cache->idle && weir__list_is_empty(&pool->unfenced) && pool->graph == 0)
+    if (pool->entry.key != 0 && weir__list_is_empty(&pool->unfenced))
         weir__list_append(&cache->unfenced_pools, &pool->unfenced);
 }
 
-static inline size_t weir__block_size(size_t requested) {
-    return (requested + WEIR__BLOCK_UNIT - 1) / WEIR__BLOCK_UNIT * WEIR__BLOCK_UNIT;
+static inline size_t weir__block_size(const weir__cache_t *cache, size_t requested) {
+    return (requested + cache->padding + WEIR__BLOCK_UNIT - 1) / WEIR__BLOCK_UNIT * WEIR__BLOCK_UNIT;
 }
 
-/* Allocates from the pool or the idle one, or gives NULL. */
+/* Allocates from the pool or an idle one, or gives NULL. The first looks at a few blocks. The second looks at all, and
+ * lets the pool take in the idle neighbours of its blocks if that makes one that fits. */
 void *weir__cache_alloc(weir__cache_t *cache, weir__block_pool_t *pool, size_t requested);
-
-/* Lets the pool take in the idle neighbours of its blocks, if that makes one that fits. */
-void weir__cache_gather(weir__cache_t *cache, weir__block_pool_t *pool, size_t requested);
+void *weir__cache_search(weir__cache_t *cache, weir__block_pool_t *pool, size_t requested);
 
 /* An allocated block, or NULL. */
 static inline weir__block_t *weir__cache_block(const weir__cache_t *cache, const void *pointer) {
@@ -108,6 +109,8 @@ static inline weir__block_t *weir__cache_block(const weir__cache_t *cache, const
 
 void weir__cache_free(weir__cache_t *cache, weir__block_t *block);
 bool weir__block_add_use(weir__block_t *block, weir_stream_t stream);
+bool weir__block_reserve_uses(weir__block_t *block, size_t room);
+void weir__block_remove_use(weir__block_t *block, weir_stream_t stream);
 bool weir__block_add_owner(weir__block_t *block, uint64_t graph);
 
 /* What a fence shows: that the other streams are done with a block, or that a pool's stream is with those up to an
@@ -120,8 +123,9 @@ bool weir__cache_release_graph(weir__cache_t *cache, uint64_t graph, const weir_
 /* Adds a segment as one idle block. */
 bool weir__segment_add(weir__cache_t *cache, void *start, size_t size, bool small);
 
-/* Whether all its blocks are cached for no graph; and unless `pending_too`, idle. */
-bool weir__segment_is_free(const weir__cache_t *cache, const weir__segment_t *segment, bool pending_too);
+/* Whether all its blocks are cached for no graph; and each is idle, or still waits for a fence numbered up to
+ * `last_fence`. The free of any other might wait for later work of its stream, though it could serve at once. */
+bool weir__segment_is_free(const weir__segment_t *segment, uint64_t last_fence);
 
 /* Takes a free segment out of use, and puts it back; and ends one that is out, or whose cache is being destroyed. */
 void weir__segment_detach(weir__segment_t *segment);

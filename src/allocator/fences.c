@@ -3,12 +3,15 @@
 
 #include "allocator/state.h"
 
+#define TRANSIT_PATIENCE WEIR_MS(250)
+
 typedef struct fence {
     struct fence *next;
     struct weir__fences *fences; /* held until it is passed */
     weir__block_t *block;        /* that waits for it; or NULL, and */
     weir__block_pool_t *pool;    /* retained */
     uint64_t epoch;
+    weir_stream_t streams[]; /* a copy, since a block's may change while the lock is let go */
 } fence_t;
 
 /* Apart from the allocator, since a fence may be passed after that is gone. */
@@ -42,31 +45,57 @@ static void on_passed(void *arg) {
     weir__fences_release(fences);
 }
 
-/* Lets go of the lock meanwhile. */
-static bool place_locked(weir__allocator_t *allocator, fence_t wanted, const weir_stream_t *streams, size_t count) {
-    fence_t *fence = malloc(sizeof *fence);
+bool weir__fences_have_news(const struct weir__fences *fences) {
+    return atomic_load(&fences->passed) != NULL;
+}
+
+/* For a block, or else for the pool's present epoch. Lets go of the lock meanwhile. */
+static bool place_locked(weir__allocator_t *allocator, weir__block_t *block, weir__block_pool_t *pool) {
+    size_t count = block != NULL ? block->use_count : 1;
+    fence_t *fence = malloc(sizeof *fence + count * sizeof *fence->streams);
     if (fence == NULL) return false;
-    *fence = wanted;
-    fence->fences = allocator->fences;
+    *fence = (fence_t){NULL, allocator->fences, block, pool, block != NULL ? 0 : pool->epoch++};
+    for (size_t i = 0; i < count; i++) fence->streams[i].id = block != NULL ? block->uses[i].id : pool->entry.key;
+    if (block != NULL) block->waits_again = false;
     atomic_fetch_add(&allocator->fences->references, 1);
+    weir__transit_t transit;
+    weir__transit_begin_locked(allocator, &transit);
+    if (pool != NULL) pool->last_fence = transit.number;
     weir__mutex_unlock(&allocator->lock);
-    bool placed = weir_memory_defer(allocator->device, streams, count, on_passed, fence) == WEIR_OK;
+    bool placed = weir_memory_defer(allocator->device, fence->streams, count, on_passed, fence) == WEIR_OK;
     weir__mutex_lock(&allocator->lock);
+    weir__transit_end_locked(&transit);
+    allocator->cache.changes += placed;
     if (placed) return true;
     atomic_fetch_sub(&allocator->fences->references, 1);
     free(fence);
     return false;
 }
 
-static void fence_blocks_locked(weir__allocator_t *allocator) {
-    weir__block_t *block = allocator->cache.unfenced_blocks;
-    allocator->cache.unfenced_blocks = NULL;
-    for (weir__block_t *next; block != NULL; block = next) {
-        next = block->next;
-        if (place_locked(allocator, (fence_t){.block = block}, block->uses, block->use_count)) continue;
-        block->next = allocator->cache.unfenced_blocks;
-        allocator->cache.unfenced_blocks = block;
+static bool fence_block_locked(weir__allocator_t *allocator, weir__block_t *block) {
+    if (place_locked(allocator, block, NULL)) return true;
+    block->next = allocator->cache.refused_blocks;
+    allocator->cache.refused_blocks = block;
+    return false;
+}
+
+static weir__block_t *pop(weir__block_t **list) {
+    weir__block_t *block = *list;
+    if (block != NULL) *list = block->next;
+    return block;
+}
+
+static void fence_blocks_locked(weir__allocator_t *allocator, weir__fencing_t which) {
+    weir__cache_t *cache = &allocator->cache;
+    weir__block_t *block = NULL;
+    while (which == WEIR__FENCE_POOLS && (block = pop(&cache->refused_blocks)) != NULL &&
+           fence_block_locked(allocator, block)) {
     }
+    while (which == WEIR__FENCE_ALL && (block = pop(&cache->refused_blocks)) != NULL) {
+        block->next = cache->unfenced_blocks;
+        cache->unfenced_blocks = block;
+    }
+    while ((block = pop(&cache->unfenced_blocks)) != NULL) (void)fence_block_locked(allocator, block);
 }
 
 static void fence_pools_locked(weir__allocator_t *allocator) {
@@ -77,28 +106,24 @@ static void fence_pools_locked(weir__allocator_t *allocator) {
         weir__block_pool_t *pool = WEIR__CONTAINER(cache->unfenced_pools.next, weir__block_pool_t, unfenced);
         weir__list_remove(&pool->unfenced);
         pool->references++;
-        if (place_locked(allocator, (fence_t){.pool = pool, .epoch = pool->epoch++}, &(weir_stream_t){pool->entry.key},
-                         1))
-            continue;
+        if (place_locked(allocator, NULL, pool)) continue;
         weir__block_pool_want_fence(cache, pool);
         weir__block_pool_release(cache, pool);
     }
 }
 
-void weir__fences_place(weir__allocator_t *allocator, bool pools_too) {
+void weir__fences_place(weir__allocator_t *allocator, weir__fencing_t which) {
     weir__mutex_lock(&allocator->lock);
-    fence_blocks_locked(allocator);
-    if (pools_too) fence_pools_locked(allocator);
+    fence_blocks_locked(allocator, which);
+    if (which != WEIR__FENCE_BLOCKS) fence_pools_locked(allocator);
     weir__mutex_unlock(&allocator->lock);
 }
 
-/* True if a block has gone back to its pool, from where another fence may take it further. */
+/* True if a block needs another fence. */
 static bool take_in_passed(weir__allocator_t *allocator) {
-    bool returned = false;
     weir__mutex_lock(&allocator->lock);
     for (fence_t *fence = atomic_exchange(&allocator->fences->passed, NULL), *next; fence != NULL; fence = next) {
         next = fence->next;
-        returned = returned || fence->block != NULL;
         if (fence->block != NULL) {
             weir__cache_end_wait(&allocator->cache, fence->block);
         } else {
@@ -107,8 +132,9 @@ static bool take_in_passed(weir__allocator_t *allocator) {
         }
         free(fence);
     }
+    bool again = allocator->cache.unfenced_blocks != NULL;
     weir__mutex_unlock(&allocator->lock);
-    return returned;
+    return again;
 }
 
 static int call_collect(void *device, void *unused) {
@@ -122,10 +148,24 @@ weir_status_t weir__collect(weir_device_t device) {
     return result != WEIR__THREW ? weir__passed_on((weir_status_t)result) : WEIR_OK;
 }
 
-void weir__fences_settle(weir__allocator_t *allocator) {
+void weir__fences_settle(weir__allocator_t *allocator, weir__fencing_t which) {
     for (int round = 0; round < 2; round++) {
-        weir__fences_place(allocator, true);
+        weir__fences_place(allocator, which);
         if (atomic_load(&allocator->fences->references) > 1) (void)weir__collect(allocator->device);
         if (!take_in_passed(allocator)) break;
     }
+}
+
+uint64_t weir__transits_await(weir__allocator_t *allocator) {
+    uint64_t start = uv_hrtime();
+    weir__mutex_lock(&allocator->lock);
+    uint64_t last = allocator->transit_count;
+    for (bool patient = true; patient && !weir__list_is_empty(&allocator->transits) &&
+                              ((weir__transit_t *)allocator->transits.next)->number <= last;) {
+        weir__mutex_unlock(&allocator->lock);
+        patient = weir__pause(start, start + TRANSIT_PATIENCE);
+        weir__mutex_lock(&allocator->lock);
+    }
+    weir__mutex_unlock(&allocator->lock);
+    return last;
 }

@@ -15,9 +15,34 @@ typedef struct {
     uv_mutex_t lock;
     weir_device_t device; /* these two are fixed */
     struct weir__fences *fences;
-    uint64_t graph; /* of the open bracket, or 0; the lock guards this and the cache */
+    uint64_t graph;        /* of the open bracket, or 0; the lock guards this and the rest */
+    uint64_t limit;        /* on reserved bytes, or 0 */
+    size_t arriving;       /* bytes that the driver is being asked for */
+    weir__link_t transits; /* oldest first */
+    uint64_t transit_count;
+    struct {
+        size_t segments, bytes;
+    } unsearched; /* added since a search of the whole cache last failed */
     weir__cache_t cache;
 } weir__allocator_t;
+
+/* A thread's time outside the lock with memory that others may want. Nobody gives OUT_OF_MEMORY before it ends. */
+typedef struct {
+    weir__link_t link;
+    uint64_t number;
+} weir__transit_t;
+
+static inline void weir__transit_begin_locked(weir__allocator_t *allocator, weir__transit_t *transit) {
+    transit->number = ++allocator->transit_count;
+    weir__list_append(&allocator->transits, &transit->link);
+}
+
+static inline void weir__transit_end_locked(weir__transit_t *transit) {
+    weir__list_remove(&transit->link);
+}
+
+/* Waits briefly for those that are under way, and gives the number of the last. */
+uint64_t weir__transits_await(weir__allocator_t *allocator);
 
 /* weir_memory_collect. It runs the program's deferred callbacks, whose exception is set aside until the public call
  * ends. */
@@ -27,18 +52,39 @@ weir_status_t weir__collect(weir_device_t device);
 struct weir__fences *weir__fences_create(void);
 void weir__fences_release(struct weir__fences *fences);
 
-/* Places the fences that waiting blocks lack, and with `pools_too` those of the pools. One that fails is tried again.
+/* Who gets a fence. Each has those before it too. */
+typedef enum {
+    WEIR__FENCE_BLOCKS, /* those that have just begun to wait */
+    WEIR__FENCE_POOLS,  /* and refused blocks, until one is refused again */
+    WEIR__FENCE_ALL
+} weir__fencing_t;
+
+void weir__fences_place(weir__allocator_t *allocator, weir__fencing_t which);
+
+/* Places them, asks Weir, and takes in those that have been passed. */
+void weir__fences_settle(weir__allocator_t *allocator, weir__fencing_t which);
+
+/* Whether some that have been passed are yet to be taken in. */
+bool weir__fences_have_news(const struct weir__fences *fences);
+
+/* An allocation that the cache did not serve at once. */
+typedef struct {
+    weir__allocator_t *allocator;
+    weir__block_pool_t *pool; /* retained */
+    size_t size;
+    void *pointer; /* the result */
+} weir__wanted_t;
+
+/* Allocates from the cache or a new segment. The second does all that it can to make room, without waiting. */
+weir_status_t weir__segments_alloc(weir__wanted_t *request);
+weir_status_t weir__segments_alloc_by_all_means(weir__wanted_t *request);
+
+/* For one that the first has refused: tries until that is in vain or the deadline, and then says where the memory is.
  */
-void weir__fences_place(weir__allocator_t *allocator, bool pools_too);
-
-/* Places all, asks Weir, and takes in those that have been passed. */
-void weir__fences_settle(weir__allocator_t *allocator);
-
-/* Allocates for a retained pool that has nothing to fit. */
-weir_status_t weir__segments_alloc(weir__allocator_t *allocator, weir__block_pool_t *pool, size_t size, void **out);
+weir_status_t weir__shortage_overcome(weir__wanted_t *request, uint64_t deadline);
 
 /* Gives back the free segments, as weir__segment_is_free has it. */
-weir_status_t weir__segments_trim(weir__allocator_t *allocator, bool pending_too);
+weir_status_t weir__segments_trim(weir__allocator_t *allocator, uint64_t last_fence);
 
 /* Gives back all, once nobody else can reach the allocator. */
 void weir__segments_free_all(weir__allocator_t *allocator);

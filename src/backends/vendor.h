@@ -35,6 +35,12 @@ weir_status_t weir__vendor_given_library(const weir_backend_host_t *host, const 
 weir_status_t weir__vendor_load(const weir_backend_host_t *host, const weir__vendor_library_t *library,
                                 void *functions);
 
+/* The slot event_native, for a backend whose events are the vendor's own. */
+static inline void *weir__event_is_native(void *self, void *event) {
+    (void)self;
+    return event;
+}
+
 /* A run of vendor codes that mean the same. */
 typedef struct {
     int first;

@@ -109,7 +109,7 @@ static double read_files(job_t *job) {
         free(entries[i]);
     }
     free((void *)entries);
-    if (job->count > 0) qsort(job->processes, job->count, sizeof *job->processes, by_rank);
+    if (job->processes != NULL) qsort(job->processes, job->count, sizeof *job->processes, by_rank);
     return unreadable;
 }
 

@@ -2,7 +2,7 @@ set(monitor_sources config.c config_file.c dump.c evidence.c files.c findings.c 
                     stalls.c status_file.c watchdog.c)
 
 if(weir_linkage STREQUAL STATIC)
-  set(weir_pc_monitor_libraries -ljansson)
+  set(weir_pc_monitor_libraries -ljansson PARENT_SCOPE)
 endif()
 weir_add_on(monitor ${monitor_sources})
 target_link_libraries(weir_monitor PRIVATE weir::jansson)

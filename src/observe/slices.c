@@ -148,9 +148,9 @@ static void place(weir__slices_t *slices, weir__trace_entry_t *record, bool ask)
     if (record->kind == WEIR__ENTRY_WORK)
         ended = weir__max(ended, record->span.ended); /* of the call, if it is untimed */
     if (record->kind != WEIR__ENTRY_RECORD) {
-        if (record->end.timer != NULL) record->status = weir__outcome(record->end.point);
+        if (record->end.event != NULL) record->status = weir__outcome(record->end.point);
         track->by_device =
-            ask && record->end.timer != NULL && record->status == WEIR_OK && read_clock(track, record, ended, &ended);
+            ask && record->end.event != NULL && record->status == WEIR_OK && read_clock(track, record, ended, &ended);
     }
     track->free_at = ended;
     if (record->kind != WEIR__ENTRY_TICK) weir__events_slice(&slices->events, record, began, ended, track->by_device);

@@ -105,8 +105,8 @@ static bool make_entry(const weir__trace_record_t *record, bool timed, weir__tra
     weir__text_copy(out->name, sizeof out->name, record->name != NULL ? record->name : kinds[record->kind].name);
     if (out->kind == WEIR__ENTRY_WORK) out->span.number = (int64_t)record->bytes;
     if (timed && out->kind <= WEIR__ENTRY_TICK && out->kind != WEIR__ENTRY_RECORD) {
-        out->end.point = weir__mark_timed(record->stream, &out->end.timer);
-        if (out->end.timer == NULL) return out->kind != WEIR__ENTRY_TICK;
+        out->end.point = weir__mark_timed(record->stream, &out->end.event);
+        if (out->end.event == NULL) return out->kind != WEIR__ENTRY_TICK;
         (void)pthread_once(&late_exit_handler_once, install_exit_handler);
     } else if (out->kind == WEIR__ENTRY_HOST_WAIT || out->kind == WEIR__ENTRY_RECOVERY) {
         out->span.ended = uv_hrtime();

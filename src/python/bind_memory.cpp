@@ -24,6 +24,34 @@ bool is_device_memory(const Session &session, uint64_t address) {
     return info.size > 0 && info.kind == WEIR_MEMORY_DEVICE;
 }
 
+std::vector<weir_stream_t> as_streams(const std::vector<uint64_t> &ids) {
+    std::vector<weir_stream_t> streams(ids.size());
+    for (size_t i = 0; i < ids.size(); i++) streams[i].id = ids[i];
+    return streams;
+}
+
+std::vector<uint64_t> compact(uint64_t device, std::vector<uint64_t> ids) {
+    auto streams = as_streams(ids);
+    size_t count = streams.size();
+    check(weir_streams_compact({device}, streams.data(), &count));
+    ids.resize(count);
+    for (size_t i = 0; i < count; i++) ids[i] = streams[i].id;
+    return ids;
+}
+
+// A released stream cannot be synchronized, but a deferred call can name it.
+bool await_streams(uint64_t device, const std::vector<uint64_t> &ids, uint64_t timeout) {
+    using Flag = std::shared_ptr<std::atomic<bool>>;
+    const auto streams = as_streams(ids);
+    const Flag done = std::make_shared<std::atomic<bool>>(false);
+    auto given = std::make_unique<Flag>(done);
+    const auto set = [](void *flag) { **std::unique_ptr<Flag>(static_cast<Flag *>(flag)) = true; };
+    call(weir_memory_defer, weir_device_t{device}, streams.data(), streams.size(), +set, given.get());
+    (void)given.release(); // NOLINT(bugprone-unused-return-value): `set` has it
+    const auto is_set = [](bool /*freed*/, void *flag) { return static_cast<std::atomic<bool> *>(flag)->load(); };
+    return call(weir_memory_await, weir_device_t{device}, +is_set, done.get(), timeout);
+}
+
 } // namespace
 
 void add_memory(nb::module_ &module) {
@@ -39,6 +67,8 @@ void add_memory(nb::module_ &module) {
         .def_prop_ro("count", &View::count);
     module.def(
         "has_buffer", [](nb::handle source) { return PyObject_CheckBuffer(source.ptr()) != 0; }, nb::arg().none());
+    module.def("streams_compact", compact);
+    module.def("await_streams", await_streams);
     module.def("is_dense", is_dense);
     module.def("is_device_memory", is_device_memory);
     module.def("memory_alloc", [](const Session &session, uint64_t device, bool pinned, size_t size) {

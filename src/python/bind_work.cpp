@@ -8,16 +8,25 @@
 namespace weir_python {
 namespace {
 
-// What the innermost submit function of this thread's will hold, or null.
-thread_local PyObject *submit_owners;
+struct Submission {
+    Call call;
+    PyObject *function;
+    PyObject *owners;
+    bool has_run = false;
+    void *native = nullptr;
+};
+
+thread_local const Submission *innermost;
 
 // A call that fails may have enqueued a part.
 template <typename Function>
-void enqueue(const Session &session, uint64_t device, uint64_t stream, nb::handle owners, Call &made,
-             Function function) {
+void enqueue(const Session &session, uint64_t device, uint64_t stream, nb::handle owners, Call &made, Function function,
+             const Submission *submission = nullptr) {
     session.collect_now_and_then({device});
     made.make(function);
-    if (made.status() != WEIR_ERROR_INVALID_ARGUMENT && made.status() != WEIR_ERROR_STALE_HANDLE && nb::len(owners) > 0)
+    const bool is_refused = made.status() == WEIR_ERROR_INVALID_ARGUMENT || made.status() == WEIR_ERROR_STALE_HANDLE ||
+                            made.status() == WEIR_ERROR_CAPTURING;
+    if ((submission != nullptr ? submission->has_run : !is_refused) && nb::len(owners) > 0)
         session.hold({device}, {stream}, owners);
     made.check();
 }
@@ -49,44 +58,40 @@ void copy_batch(const Session &session, uint64_t device, uint64_t stream, const 
     });
 }
 
-struct Submission {
-    Call call;
-    PyObject *function;
-    PyObject *owners;
-};
-
 // A function that has raised may have enqueued something, so that counts as work too.
 int run_submit_function(void *native, void *arg) {
     auto &submission = *static_cast<Submission *>(arg);
     return with_gil([&] {
-        PyObject *const outer = std::exchange(submit_owners, submission.owners);
+        const Submission *const outer = std::exchange(innermost, &submission);
+        submission.has_run = true;
+        submission.native = native;
         int code = 0;
         nesting().submit_functions++;
         const bool returned = in_python([&] {
             PyObject *const result =
                 PyObject_CallFunction(submission.function, "K", reinterpret_cast<uintptr_t>(native));
-            if (result != nullptr && PyLong_Check(result) && !PyBool_Check(result))
-                code = static_cast<int>(PyLong_AsUnsignedLongMask(result));
+            if (result != nullptr) code = static_cast<int>(PyLong_AsUnsignedLongMask(result));
             Py_XDECREF(result);
             return result != nullptr;
         });
         nesting().submit_functions--;
-        submit_owners = outer;
+        innermost = outer;
         if (!returned) submission.call.keep_exception();
         return code;
     });
 }
 
 void submit(const Session &session, uint64_t device, uint64_t stream, nb::handle function, const nb::bytes &name,
-            const std::vector<std::tuple<uint64_t, size_t, bool>> &ranges, const nb::list &owners) {
+            const std::vector<std::tuple<uint64_t, size_t, bool>> &ranges, nb::handle owners) {
     std::vector<weir_access_t> accesses;
     accesses.reserve(ranges.size());
     for (const auto &[address, size, writes] : ranges)
         accesses.push_back({to_c<void *>(address), size, writes ? WEIR_ACCESS_WRITE : WEIR_ACCESS_READ});
     const weir_work_t work{sizeof work, or_null(name), accesses.data(), accesses.size(), nullptr};
     Submission submission{Call(), function.ptr(), owners.ptr()};
-    enqueue(session, device, stream, owners, submission.call,
-            [&] { return weir_stream_submit({stream}, run_submit_function, &submission, &work); });
+    enqueue(
+        session, device, stream, owners, submission.call,
+        [&] { return weir_stream_submit({stream}, run_submit_function, &submission, &work); }, &submission);
 }
 
 // On a thread of the simulator's. Python's side catches what the kernel raises, and gives whether it has.
@@ -106,8 +111,9 @@ int run_kernel(void *kernel) {
 }
 
 int launch_kernel(uint64_t native, nb::handle kernel) {
-    if (submit_owners == nullptr) throw nb::value_error("launch a simulated kernel from a function of Stream.submit");
-    nb::borrow<nb::list>(submit_owners).append(kernel);
+    if (innermost == nullptr || innermost->native != to_c<void *>(native))
+        throw nb::value_error("launch a simulated kernel from a function of Stream.submit, on the handle that it gets");
+    nb::borrow<nb::list>(innermost->owners).append(kernel);
     return without_gil([&] { return weir_sim_launch(to_c<void *>(native), run_kernel, kernel.ptr()); });
 }
 

@@ -66,6 +66,7 @@ void add_session(nb::module_ &module) {
         .def_prop_ro("is_closed", [](const Session &self) { return self.closed()->load(); })
         .def("collect", [](const Session &self, uint64_t device) { self.collect({device}); })
         .def("note_wait", [](const Session &self, uint64_t stream) { self.note_wait({stream}); })
+        .def("note_wait_for_all", [](const Session &self, uint64_t device) { self.note_wait_for_all({device}); })
         .def("close", &Session::close)
         .def("await_log",
              [](const Session &self, int milliseconds) {

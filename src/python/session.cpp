@@ -3,6 +3,7 @@
 #include <weir/observe.h>
 
 #include <map>
+#include <set>
 
 namespace weir_python {
 
@@ -10,9 +11,10 @@ struct Inbox {
     const pid_t process = getpid();
     std::shared_ptr<Inbox> for_the_log; // itself, while the runtime is open
     std::atomic<size_t> holds{0};       // these two tell whether a collection is worth its cost
-    std::atomic<bool> has_frees{false};
+    std::set<uint64_t> has_frees;       // by device; the GIL guards this and the next four
+    std::vector<PyObject *> captured;
     bool is_checked = false;
-    std::multimap<uint64_t, std::pair<weir_device_t, PyObject *>> unawaited; // by stream; the GIL guards these two
+    std::multimap<uint64_t, std::pair<weir_device_t, PyObject *>> unawaited; // by stream
     std::chrono::steady_clock::time_point next_collection;
 
     std::mutex lock; // guards the rest; its holder never waits for the GIL
@@ -71,13 +73,15 @@ Session::Session(weir_config_t config) : inbox_(std::make_shared<Inbox>()) {
 }
 
 void Session::close(uint64_t timeout) const {
-    note_wait({});
+    note_wait_for_all({});
     const weir_status_t status = without_gil([&] { return weir_runtime_close(runtime_, timeout); });
     if (status != WEIR_ERROR_CAPTURING && status != WEIR_ERROR_WOULD_DEADLOCK) {
         *closed_ = true;
         inbox_->for_the_log.reset();
         const std::scoped_lock locked(inbox_->lock);
         inbox_->has_ended = true;
+        inbox_->holds += inbox_->captured.size();
+        for (PyObject *object : std::exchange(inbox_->captured, {})) inbox_->released.push_back(object);
         inbox_->changed.notify_all();
     }
     check(status);
@@ -87,24 +91,35 @@ void Session::close(uint64_t timeout) const {
 
 void Session::hold(weir_device_t device, weir_stream_t stream, nanobind::handle object) const {
     constexpr size_t most_unawaited = 10000;
-    if (!inbox_->is_checked) return defer(device, stream, object.inc_ref().ptr());
+    bool is_capturing = false;
+    if (inbox_->is_checked) (void)without_gil([&] { return weir_stream_is_capturing(stream, &is_capturing); });
+    if (!inbox_->is_checked || is_capturing) return defer(device, stream, object.inc_ref().ptr());
     inbox_->unawaited.emplace(stream.id, std::pair(device, object.inc_ref().ptr()));
-    if (inbox_->unawaited.size() > most_unawaited) note_wait({});
+    if (inbox_->unawaited.size() > most_unawaited) note_wait_for_all({});
 }
 
 void Session::note_wait(weir_stream_t stream) const {
-    auto &unawaited = inbox_->unawaited;
-    for (;;) {
-        const auto found = stream.id != 0 ? unawaited.find(stream.id) : unawaited.begin();
-        if (found == unawaited.end()) return;
-        const auto taken = unawaited.extract(found);
-        defer(taken.mapped().first, {taken.key()}, taken.mapped().second);
+    while (const auto taken = inbox_->unawaited.extract(stream.id))
+        defer(taken.mapped().first, stream, taken.mapped().second);
+}
+
+void Session::note_wait_for_all(weir_device_t device) const {
+    std::set<uint64_t> streams;
+    for (const auto &[stream, held] : inbox_->unawaited) {
+        if (device.id == 0 || held.first.id == device.id) streams.insert(stream);
+    }
+    for (const uint64_t stream : streams) {
+        auto info = weir::sized<weir_stream_info_t>();
+        if (device.id == 0 || weir_stream_info({stream}, &info) != WEIR_OK || info.kind != WEIR_STREAM_IMPORTED)
+            note_wait({stream});
     }
 }
 
 void Session::defer(weir_device_t device, weir_stream_t stream, PyObject *object) const {
     auto *const held = new Held{inbox_, object};
-    if (without_gil([&] { return weir_memory_defer(device, &stream, 1, on_release, held); }) == WEIR_OK) {
+    const weir_status_t status = without_gil([&] { return weir_memory_defer(device, &stream, 1, on_release, held); });
+    if (status == WEIR_ERROR_CAPTURING) inbox_->captured.push_back(object);
+    if (status == WEIR_OK) {
         inbox_->holds++;
     } else {
         delete held;
@@ -113,7 +128,7 @@ void Session::defer(weir_device_t device, weir_stream_t stream, PyObject *object
 
 // What it lets go of may be device memory, which is then due too.
 void Session::collect(weir_device_t device) const {
-    for (int round = 0; round < 2 && (inbox_->has_frees.exchange(false) || (round == 0 && inbox_->holds > 0));
+    for (int round = 0; round < 2 && (inbox_->has_frees.erase(device.id) > 0 || (round == 0 && inbox_->holds > 0));
          round++) {
         if (without_gil([&] { return weir_memory_collect(device); }) == WEIR_ERROR_FORKED) return;
         std::vector<PyObject *> released;
@@ -144,7 +159,7 @@ Owner Session::own_import(weir_device_t device, weir_stream_t stream, nanobind::
 
 Owner Session::own_memory(weir_device_t device, void *address) const {
     return {reinterpret_cast<uintptr_t>(address), [inbox = inbox_, device, address](nanobind::handle) {
-                inbox->has_frees = weir_memory_free_after(device, address, nullptr, 0) == WEIR_OK || inbox->has_frees;
+                if (weir_memory_free_after(device, address, nullptr, 0) == WEIR_OK) inbox->has_frees.insert(device.id);
             }};
 }
 

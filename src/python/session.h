@@ -47,7 +47,7 @@ class Session {
     }
     void close(uint64_t timeout) const;
 
-    // Keeps the object alive until the work now on the stream can no longer touch it: for ever, if that cannot be told.
+    // Keeps the object alive until the work now on the stream can no longer touch it: in a capture, until the close.
     void hold(weir_device_t device, weir_stream_t stream, nanobind::handle object) const;
 
     // Lets go of the objects and the memory whose time has come, after asking the device.
@@ -56,9 +56,10 @@ class Session {
     // The same for a call that only enqueues, if that has not just been done.
     void collect_now_and_then(weir_device_t device) const;
 
-    // The program has waited for that stream, or with none for all. The race checker takes the end of a hold for such a
-    // wait, so under it holds begin only here.
+    // The program has waited for that stream; or for those that Weir made on a device, or with none for all. The race
+    // checker takes the end of a hold for such a wait, so under it holds begin only here.
     void note_wait(weir_stream_t stream) const;
+    void note_wait_for_all(weir_device_t device) const;
 
     // An import keeps its owner's object until its work has ended.
     Owner own_import(weir_device_t device, weir_stream_t stream, nanobind::handle theirs) const;

@@ -12,6 +12,10 @@ namespace weir_python {
 namespace {
 
 // Fields' names stand between colons.
+nb::object attribute(nb::handle object, const char *name) {
+    return nb::getattr(object, name, nb::none());
+}
+
 bool mentions_objects(std::string_view format) {
     bool in_name = false;
     for (const char letter : format) {
@@ -71,9 +75,14 @@ void View::take_buffer(nb::handle source) {
     dense = is_dense(shape_, strides_, buffer_.itemsize);
 
     std::string_view format = !has_format ? "" : buffer_.format != nullptr ? buffer_.format : "B";
-    has_objects = has_format
-                      ? mentions_objects(format)
-                      : nb::getattr(nb::getattr(source, "dtype", nb::none()), "hasobject", nb::none()).is(Py_True);
+    has_objects = mentions_objects(format);
+    if (!has_format || format.substr(0, 1) == "T") {
+        // To NumPy, a view of some fields has the others as padding.
+        const nb::object fields = attribute(attribute(source, "dtype"), "names");
+        const nb::object whole = attribute(attribute(attribute(source, "base"), "dtype"), "names");
+        dense = dense && (fields.is_none() || whole.is_none() || nb::len(fields) >= nb::len(whole));
+        has_objects = has_objects || attribute(attribute(source, "dtype"), "hasobject").is(Py_True);
+    }
     if (format.size() == 2 && std::strchr("@=<", format[0]) != nullptr) format.remove_prefix(1);
     is_signed_ = format.size() == 1 && std::strchr("bhilqn", format[0]) != nullptr;
     is_integer_ = is_signed_ || (format.size() == 1 && std::strchr("BHILQN", format[0]) != nullptr);

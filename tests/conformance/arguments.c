@@ -201,7 +201,7 @@ CASE(unknown_flags_and_values_are_refused) {
     atomic_int runs = 0;
     weir_access_t access = {&runs, 1, 4};
     invalid("flags 0x2", weir_set_current_device(rig.device, 2));
-    invalid("flags 0x2", weir_event_create(rig.device, 3, &event));
+    invalid("flags 0x4", weir_event_create(rig.device, 5, &event));
     invalid("flags 0x1", weir_device_stop(rig.device, WEIR_RECOVER_FORCE));
     invalid("flags 0x2",
             weir_stream_acquire(rig.device, &(weir_acquire_options_t){sizeof(weir_acquire_options_t), .flags = 2}, 0,

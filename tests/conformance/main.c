@@ -32,26 +32,13 @@ static plan_t *plan;
 static atomic_bool held_up; /* the case has needed a new stream or buffer behind a gate */
 
 static void choose_tests(const char *pattern) {
-    const group_t *const groups[] = {&arguments_group,
-                                     &devices_group,
-                                     &pool_group,
-                                     &stream_kinds_group,
-                                     &current_group,
-                                     &work_group,
-                                     &events_group,
-                                     &faults_group,
-                                     &recovery_group,
-                                     &memory_group,
-                                     &transfers_group,
-                                     &peers_group,
-                                     &tensors_group,
-                                     &races_group,
-                                     &notifiers_group,
-                                     &graphs_group,
-                                     &foreign_captures_group,
-                                     &cuda_group,
-                                     &launch_queues_group,
-                                     &limits_group,
+    const group_t *const groups[] = {&arguments_group,     &devices_group,       &pool_group,
+                                     &stream_kinds_group,  &current_group,       &work_group,
+                                     &events_group,        &faults_group,        &recovery_group,
+                                     &memory_group,        &transfers_group,     &peers_group,
+                                     &tensors_group,       &races_group,         &notifiers_group,
+                                     &native_events_group, &graphs_group,        &foreign_captures_group,
+                                     &cuda_group,          &launch_queues_group, &limits_group,
                                      &close_group};
     for (size_t i = 0; i < COUNT(groups); i++) {
         for (const struct CMUnitTest *test = groups[i]->tests; test < groups[i]->tests + groups[i]->count; test++) {

@@ -17,6 +17,7 @@ typedef struct {
 
 extern const group_t arguments_group, devices_group, pool_group, stream_kinds_group, current_group, work_group,
     events_group, faults_group, recovery_group, memory_group, transfers_group, peers_group, tensors_group, races_group,
-    notifiers_group, graphs_group, foreign_captures_group, cuda_group, launch_queues_group, limits_group, close_group;
+    notifiers_group, native_events_group, graphs_group, foreign_captures_group, cuda_group, launch_queues_group,
+    limits_group, close_group;
 
 #endif

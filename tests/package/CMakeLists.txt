@@ -14,7 +14,7 @@ elseif(WAY STREQUAL "git")
   FetchContent_Declare(weir GIT_REPOSITORY ${WEIR_SOURCE} GIT_TAG ${WEIR_COMMIT})
   FetchContent_MakeAvailable(weir)
 else()
-  find_package(weir 0.1 REQUIRED)
+  find_package(weir 0.1 REQUIRED COMPONENTS monitor allocator ${ALSO} OPTIONAL_COMPONENTS absent)
 endif()
 
 add_executable(from_c ../../examples/first_steps.c)
@@ -37,3 +37,9 @@ foreach(program IN ITEMS from_c from_cxx with_owners)
                                               NO_SYSTEM_FROM_IMPORTED ON)
 endforeach()
 target_link_libraries(from_cxx PRIVATE weir::allocator weir::monitor)
+
+# A plug-in of somebody else's program.
+add_library(module MODULE headers.cpp)
+target_link_libraries(module PRIVATE weir::allocator weir::monitor)
+set_target_properties(module PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden)
+install(TARGETS from_c)

@@ -13,7 +13,7 @@
                   #type " must start with its size and have no tail padding")
 
 GROWS_AT_THE_END(weir_config_t, init_stream_arg);
-GROWS_AT_THE_END(weir_device_info_t, health);
+GROWS_AT_THE_END(weir_device_info_t, block_padding);
 GROWS_AT_THE_END(weir_acquire_options_t, flags);
 GROWS_AT_THE_END(weir_import_options_t, arg);
 GROWS_AT_THE_END(weir_pool_info_t, draining);
@@ -30,12 +30,13 @@ GROWS_AT_THE_END(weir_finding_t, next_mark);
 GROWS_AT_THE_END(weir_history_t, last_mark);
 GROWS_AT_THE_END(weir_monitor_status_t, state);
 GROWS_AT_THE_END(weir_allocator_stats_t, failures);
+GROWS_AT_THE_END(weir_block_info_t, recorded_streams);
 GROWS_AT_THE_END(weir_backend_host_t, memory_lost);
 GROWS_AT_THE_END(weir_backend_instance_t, device_count);
-GROWS_AT_THE_END(weir_backend_device_t, copy_alignment);
+GROWS_AT_THE_END(weir_backend_device_t, block_padding);
 GROWS_AT_THE_END(weir_backend_stream_t, flags);
 GROWS_AT_THE_END(weir_backend_copy_t, flags);
-GROWS_AT_THE_END(weir_backend_t, stream_fault);
+GROWS_AT_THE_END(weir_backend_t, stream_wait_native);
 
 template <typename... Enums> constexpr bool are_four_bytes = ((sizeof(Enums) == 4) && ...);
 static_assert(are_four_bytes<weir_status_t, weir_log_level_t, weir_wait_policy_t, weir_priority_t, weir_stream_kind_t,

@@ -217,3 +217,69 @@ def test_a_close_that_a_capture_refuses_lets_go_of_nothing(backend):
     stream.submit(lambda native: driver.cuGraphDestroy(graph))
     runtime.close()
     host.close()
+
+
+@pytest.mark.parametrize("code", [numpy.int32(77), ctypes.c_int(77), (77, "kernel")])
+def test_a_vendors_code_counts_in_any_usual_form(device, code):
+    with device.acquire() as stream, pytest.raises(weir.Error):
+        stream.submit(lambda native: code)
+
+
+def test_a_submit_function_cannot_be_async_or_launch_elsewhere(device):
+    async def launch(native):
+        pass
+
+    stream, other = device.acquire(), device.acquire().native_handle
+    with pytest.raises(TypeError, match="cannot be async"):
+        stream.submit(launch)
+    with pytest.raises(ValueError, match="the handle that it gets"):
+        stream.submit(lambda native: weir.sim.launch(other, print))
+
+
+def test_a_view_of_some_fields_is_refused(device):
+    records = numpy.zeros(1, [("name", "O"), ("count", "i8")])
+    with pytest.raises(ValueError, match="not contiguous"):
+        device.default_stream.copy(records[["count"]], device.allocate(16))
+
+
+@pytest.mark.parametrize("through", ["join", "another device"])
+def test_an_export_waits_for_its_own_closed_streams_and_no_others(through):
+    with weir.open("sim", {"sim.devices": 2}) as runtime, weir.open("sim", {"sim.devices": 2}) as framework:
+        device, theirs = runtime.device(0), framework.device(0).acquire()
+        buffer, unrelated = device.allocate(2), device.acquire()
+        hang = weir.sim.gate(unrelated)
+        with device.join(theirs.native_handle) if through == "join" else runtime.device(1).acquire() as stream:
+            source = stream.device.allocate(2)
+            source.fill(7, stream=stream)
+            gate = weir.sim.gate(stream)
+            stream.copy(buffer, source)
+        for _ in range(200):
+            with device.acquire() as reader:
+                reader.submit(lambda native: 0, reads=buffer)
+        assert len(buffer._shared.users) < 100
+        with during_a_wait(gate.open):
+            assert list(numpy.from_dlpack(buffer)) == [7, 7]
+        hang.open()
+
+
+def test_a_buffer_that_is_wrapped_again_keeps_its_order(device):
+    writer, reader, buffer, result = device.acquire(), device.acquire(), device.allocate(2), bytearray(2)
+    gate = weir.sim.gate(writer)
+    buffer.fill(7, stream=writer)
+    reader.copy(result, device.from_dlpack(buffer, stream=reader))
+    with pytest.raises(TimeoutError):
+        reader.synchronize(0.01)
+    gate.open()
+    reader.synchronize(LONG)
+    assert list(result) == [7, 7]
+
+
+def test_a_wait_for_another_device_hides_no_race():
+    with weir.open("sim", {"sim.devices": 2, "check": "races"}) as runtime:
+        device = runtime.device(0)
+        buffer, first, second = device.allocate(2), device.acquire(), device.acquire()
+        buffer.fill(1, stream=first)
+        eventually(lambda: weir.sim.view(buffer)[0] == 1)
+        runtime.device(1).synchronize(LONG)
+        buffer.fill(2, stream=second)
+        assert runtime.race_count == 1

@@ -24,6 +24,10 @@ TESTS = """
         for stream in [weir_device.acquire(), weir_device.acquire()]:
             buffer.fill(0, stream=stream)
 
+    def test_closed(weir_device):
+        test_race(weir_device)
+        weir_device.runtime.close()
+
     def test_misuse(weir_device):
         with pytest.raises(weir.Error):
             weir_device.join(12345).query()
@@ -52,7 +56,7 @@ def test_a_race_a_misuse_and_each_leak_fail_their_test(tmp_path):
     (tmp_path / "test_users.py").write_text(textwrap.dedent(TESTS))
     output = run_pytest(tmp_path / "test_users.py").stdout
     assert set(re.findall(r"^(FAILED|ERROR) .*::test_(\w+)", output, re.MULTILINE)) == {
-        *(("FAILED", name) for name in ("race", "misuse")),
+        *(("FAILED", name) for name in ("race", "closed", "misuse")),
         *(("ERROR", name) for name in ("lease", "buffer", "pin", "work")),
     }, output
     for words in ("race: ", "misuse(s)", "'forgotten'", "77 bytes", "88 bytes", "does not end"):

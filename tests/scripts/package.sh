@@ -42,6 +42,9 @@ for static in OFF ON; do
     LD_LIBRARY_PATH=$prefix/lib ./a.out "run-$static" 2
     "$prefix/bin/weir" status "run-$static" | grep UNINITIALIZED
 done
+if nm -D found-ON/libmodule.so | grep ' weir_'; then exit 1; fi
+if cmake found-OFF -DALSO=profiler >log 2>&1; then exit 1; fi
+tr -s ' \n' ' ' <log | grep 'has no component "profiler"'
 test -f static-ON/lib/libweir.a
 test ! -e static-ON/lib/libweir.so
 
@@ -69,4 +72,10 @@ done
 for way in subdirectory fetch; do
     consume $way -DWAY=$way -DWEIR_SOURCE="$source_dir"
     test -z "$(find $way -name 'conformance*' -o -name 'demo*')"
+    cmake --install $way --prefix "$scratch/parent"
+    test "$(find parent ! -type d)" = parent/bin/from_c
 done
+cmake fetch -DWEIR_INSTALL=ON
+cmake --build fetch -j 2
+cmake --install fetch --prefix "$scratch/parent"
+test -n "$(find parent -name 'libweir-allocator.so.*')"

@@ -1,4 +1,5 @@
 /* The caching allocator, on the backend that the arguments name. */
+#include <string.h>
 #include <weir/allocator.h>
 
 #include "rig.h"
@@ -7,16 +8,21 @@
 
 static weir_allocator_t allocator;
 static weir_stream_t a, b;
+static size_t padding;
 
 static void begin(void) {
+    weir_device_info_t info = {.struct_size = sizeof info};
+    ok(weir_device_info(rig.device, &info));
+    padding = info.block_padding;
     ok(weir_allocator_create(rig.device, &allocator));
     a = acquire("A");
     b = acquire("B");
 }
 
+/* A size in whole MiB counts the padding. */
 static char *take(weir_stream_t stream, size_t size) {
     void *pointer = NULL;
-    ok(weir_allocator_alloc(allocator, stream, size, &pointer));
+    ok(weir_allocator_alloc(allocator, stream, size > 0 && size % MIB == 0 ? size - padding : size, &pointer));
     return pointer;
 }
 
@@ -37,7 +43,7 @@ static bool can_have(weir_stream_t stream, const char *block) {
 
 CASE(a_block_serves_its_own_stream_at_once_and_without_the_driver) {
     begin();
-    char *block = take(a, 1000);
+    char *block = take(a, 900);
     (void)gate(a);
     uint64_t calls = rig.steerable ? stats_of(rig.device).backend_calls : 0;
     give(block);
@@ -76,14 +82,14 @@ CASE(a_recorded_stream_holds_a_block_and_after_a_fault_until_its_recovery) {
 CASE(blocks_split_and_merge_and_the_statistics_follow) {
     begin();
     char *blocks[4];
-    for (int i = 0; i < 4; i++) blocks[i] = take(a, 4 * MIB - 1);
+    for (int i = 0; i < 4; i++) blocks[i] = take(a, 4 * MIB - 33);
     assert_ptr_equal(blocks[3], blocks[0] + 12 * MIB);
     (void)gate(a);
     for (int i = 0; i < 4; i++) give(blocks[(3 * i + 1) % 4]);
     assert_ptr_equal(take(a, 19 * MIB), blocks[0]); /* with the idle rest of the segment */
     weir_allocator_stats_t now = stats();
     assert_memory_equal(&now.allocations, &((weir_allocator_stat_t){1, 4, 5, 4}), sizeof now.allocations);
-    assert_int_equal(now.requested_bytes.freed, 16 * MIB - 4);
+    assert_int_equal(now.requested_bytes.freed, 4 * (4 * MIB - 33));
     assert_true(now.segments.current == 1 && now.reserved_bytes.peak == 20 * MIB &&
                 now.allocated_bytes.peak == 19 * MIB);
     ok(weir_allocator_reset_stats(allocator, WEIR_ALLOCATOR_RESET_SUMS));
@@ -215,6 +221,220 @@ CASE(the_cache_serves_no_stream_that_is_gone) {
     ok(weir_allocator_destroy(allocator));
 }
 
+CASE(blocks_on_ascend_have_32_bytes_between_them) {
+    begin();
+    assert_int_equal(padding, strcmp(rig.name, "acl") == 0 ? 32 : 0);
+    char *first = take(a, 4096);
+    assert_ptr_equal(take(a, 4096 - 32), first + (padding > 0 ? 4608 : 4096));
+    assert_int_equal(stats().allocated_bytes.current, padding > 0 ? 8704 : 8192);
+    ok(weir_allocator_destroy(allocator));
+}
+
+static weir_status_t wait_for_20_mib(void *out) {
+    return weir_allocator_alloc_wait(allocator, b, 20 * MIB - padding, WEIR_FOREVER, out);
+}
+
+/* The limit leaves room for two blocks. One is behind a gate that stays closed. */
+static char *fill_to_the_limit(void) {
+    need_independent_gates();
+    begin();
+    ok(weir_allocator_set_limit(allocator, 40 * MIB));
+    weir_stream_t hung = acquire("hung");
+    char *blocks[] = {take(hung, 20 * MIB), take(a, 20 * MIB)};
+    (void)gate(hung);
+    give(blocks[0]);
+    return blocks[1];
+}
+
+CASE(a_wait_ends_with_whichever_block_comes_back) {
+    char *block = fill_to_the_limit();
+    void *pointer = NULL;
+    gate_t *closed = gate(a);
+    give(block);
+    expect(WEIR_ERROR_OUT_OF_MEMORY, weir_allocator_alloc_wait(allocator, b, MIB, SHORT, &pointer));
+    expect_message("limit is 41943040 bytes");
+    expect_message("20.0 wait for stream \"A\"");
+    task_t *task = start(wait_for_20_mib, &pointer);
+    eventually(stats().retries == 2);
+    open_gate(closed);
+    ok(finish(task));
+    assert_ptr_equal(pointer, block);
+    assert_true(stats().failures == 1 && stats().reserved_bytes.peak == 40 * MIB);
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_wait_hears_of_another_threads_free) {
+    char *block = fill_to_the_limit();
+    void *pointer = NULL;
+    task_t *task = start(wait_for_20_mib, &pointer);
+    eventually(stats().retries == 1);
+    give(block);
+    ok(finish(task));
+    assert_ptr_equal(pointer, block);
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_wait_without_a_timeout_ends_when_nothing_can_come_back) {
+    begin();
+    void *pointer = NULL;
+    ok(weir_allocator_set_limit(allocator, 20 * MIB));
+    char *block = take(a, 20 * MIB);
+    expect(WEIR_ERROR_OUT_OF_MEMORY, wait_for_20_mib(&pointer));
+    fault_now(a);
+    give(block);
+    expect(WEIR_ERROR_OUT_OF_MEMORY, wait_for_20_mib(&pointer));
+    expect_message("to be recovered");
+    ok(weir_allocator_set_limit(allocator, 0));
+    ok(wait_for_20_mib(&pointer));
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_wait_counts_what_empty_cache_has_given_back) {
+    need_simulator();
+    reopen((weir_config_t){.options = "sim.memory=31457280"});
+    begin();
+    void *pointer = NULL;
+    char *block = take(a, 20 * MIB);
+    gate_t *closed = gate(a);
+    give(block);
+    ok(weir_allocator_empty_cache(allocator));
+    task_t *task = start(wait_for_20_mib, &pointer);
+    eventually(stats().retries == 1);
+    open_gate(closed);
+    ok(finish(task));
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_recorded_stream_can_be_taken_back) {
+    begin();
+    char *block = take(a, 20 * MIB);
+    (void)gate(b);
+    ok(weir_allocator_record_stream(allocator, block, b));
+    ok(weir_allocator_erase_stream(allocator, block, b));
+    give(block);
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_allocator_erase_stream(allocator, block, b));
+    assert_true(can_have(a, block));
+    ok(weir_allocator_destroy(allocator));
+}
+
+typedef struct {
+    weir_block_info_t blocks[8];
+    size_t count;
+} snapshot_t;
+
+static void add_block(const weir_block_info_t *info, void *snapshot) {
+    snapshot_t *to = snapshot;
+    to->blocks[to->count++ % COUNT(to->blocks)] = *info;
+    ok(weir_allocator_set_limit(allocator, 0)); /* no lock is held */
+}
+
+static snapshot_t snapshot(void) {
+    snapshot_t taken = {0};
+    ok(weir_allocator_visit(allocator, add_block, &taken));
+    return taken;
+}
+
+CASE(a_snapshot_shows_each_block) {
+    begin();
+    char *blocks[] = {take(a, 100), take(a, 600), take(a, 100)};
+    (void)gate(b);
+    ok(weir_allocator_record_stream(allocator, blocks[1], b));
+    give(blocks[1]);
+    give(blocks[2]);
+    snapshot_t now = snapshot();
+    const weir_block_info_t *seen = now.blocks;
+    assert_int_equal(now.count, 4);
+    assert_true(seen[0].state == WEIR_BLOCK_ALLOCATED && seen[0].requested == 100 && seen[0].stream.id == a.id);
+    assert_true(seen[1].state == WEIR_BLOCK_WAITING && seen[1].range.start == blocks[1] &&
+                seen[1].recorded_streams == 1);
+    assert_true(seen[2].state == WEIR_BLOCK_CACHED && seen[2].range.size == 512 && seen[2].requested == 0);
+    assert_true(seen[3].stream.id == 0 && seen[3].segment.start == blocks[0] && seen[3].range.size == 2 * MIB - 2048);
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_block_forgets_old_leases_but_not_their_pending_work) {
+    begin();
+    char *block = take(a, 20 * MIB);
+    gate_t *closed = NULL;
+    for (int i = 0; i < 300; i++) {
+        weir_stream_t lease = acquire("request");
+        if (i == 100) closed = gate(lease);
+        ok(weir_allocator_record_stream(allocator, block, lease));
+        ok(weir_stream_release(lease));
+    }
+    assert_in_range(snapshot().blocks[0].recorded_streams, 2, 16);
+    give(block);
+    assert_false(can_have(a, block));
+    open_gate(closed);
+    ok(weir_device_synchronize(rig.device, LONG));
+    assert_true(can_have(a, block));
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_capture_can_use_what_its_warm_up_has_freed) {
+    need(WEIR_CAP_CAPTURE);
+    begin();
+    ok(weir_allocator_set_limit(allocator, 20 * MIB));
+    for (uint64_t pool = 1; pool <= 2; pool++) {
+        char *block = take(a, 20 * MIB);
+        if (pool == 1) give(block);
+        ok(weir_allocator_begin_graph(allocator, pool));
+        if (pool == 2) give(block);
+        ok(weir_capture_begin(a, 0));
+        assert_ptr_equal(take(a, 20 * MIB), block);
+        give(block);
+        (void)end_capture(a);
+        ok(weir_allocator_end_graph(allocator));
+        ok(weir_allocator_release_graph(allocator, pool, NULL, 0));
+    }
+    ok(weir_allocator_destroy(allocator));
+}
+
+/* Each has a first stream of its own, and a second that uses its temporary. */
+static char *capture_with_temporary(void) {
+    weir_stream_t first = acquire("first");
+    ok(weir_allocator_begin_graph(allocator, 1));
+    ok(weir_capture_begin(first, 0));
+    char *temporary = take(first, 20 * MIB);
+    ok(weir_stream_wait_stream(b, first));
+    ok(weir_allocator_record_stream(allocator, temporary, b));
+    ok(weir_stream_copy(b, temporary, temporary + 64, 64, WEIR_COPY_ON_DEVICE));
+    give(temporary);
+    char *later = take(first, 20 * MIB);
+    assert_ptr_not_equal(later, temporary);
+    give(later);
+    ok(weir_stream_wait_stream(first, b));
+    (void)end_capture(first);
+    ok(weir_allocator_end_graph(allocator));
+    ok(weir_stream_release(first));
+    return temporary;
+}
+
+CASE(graphs_that_share_a_pool_share_their_temporaries) {
+    need(WEIR_CAP_CAPTURE);
+    begin();
+    for (int i = 0; i < 5; i++) (void)capture_with_temporary();
+    assert_int_equal(stats().reserved_bytes.current, 40 * MIB);
+    give(take(a, 20 * MIB));
+    assert_int_equal(stats().reserved_bytes.current, 60 * MIB);
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_release_counts_for_a_block_that_was_waiting_already) {
+    need(WEIR_CAP_CAPTURE);
+    begin();
+    char *temporary = capture_with_temporary();
+    gate_t *closed = gate(a);
+    ok(weir_allocator_release_graph(allocator, 1, &a, 1));
+    assert_false(can_have(b, temporary));
+    assert_int_equal(stats().reserved_bytes.current, 60 * MIB);
+    open_gate(closed);
+    ok(weir_device_synchronize(rig.device, LONG));
+    ok(weir_allocator_empty_cache(allocator));
+    assert_int_equal(stats().reserved_bytes.current, 20 * MIB);
+    ok(weir_allocator_destroy(allocator));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(a_block_serves_its_own_stream_at_once_and_without_the_driver),
@@ -226,6 +446,17 @@ int main(int argc, char **argv) {
         TEST(a_block_of_several_graphs_stays_until_the_last_is_released),
         TEST(bad_arguments_are_named),
         TEST(the_cache_serves_no_stream_that_is_gone),
+        TEST(blocks_on_ascend_have_32_bytes_between_them),
+        TEST(a_wait_ends_with_whichever_block_comes_back),
+        TEST(a_wait_hears_of_another_threads_free),
+        TEST(a_wait_without_a_timeout_ends_when_nothing_can_come_back),
+        TEST(a_wait_counts_what_empty_cache_has_given_back),
+        TEST(a_recorded_stream_can_be_taken_back),
+        TEST(a_snapshot_shows_each_block),
+        TEST(a_block_forgets_old_leases_but_not_their_pending_work),
+        TEST(a_capture_can_use_what_its_warm_up_has_freed),
+        TEST(graphs_that_share_a_pool_share_their_temporaries),
+        TEST(a_release_counts_for_a_block_that_was_waiting_already),
     };
     choose_backend(argc, argv);
     return cmocka_run_group_tests_name("allocator", tests, NULL, NULL);

@@ -1,4 +1,6 @@
 // weir.hpp.
+#include <array>
+#include <unordered_set>
 #include <vector>
 #include <weir/sim.h>
 #include <weir/weir.hpp>
@@ -32,6 +34,13 @@ weir_sim_gate_t gate(weir::stream_ref stream) {
 static_assert(!std::is_copy_constructible_v<weir::stream> && std::is_nothrow_move_assignable_v<weir::stream>);
 static_assert(!std::is_copy_assignable_v<weir::runtime> && !std::is_move_constructible_v<weir::stream_guard>);
 static_assert(!std::is_convertible_v<weir::stream_ref, weir::stream> && !std::is_convertible_v<int, weir::timeout>);
+static_assert(std::is_convertible_v<const weir::stream &, weir::stream_ref> &&
+              std::is_assignable_v<weir::event_ref &, weir::event &>);
+static_assert(!std::is_convertible_v<weir::stream, weir::stream_ref> &&
+              !std::is_assignable_v<weir::event_ref &, weir::event>);
+static_assert(!std::is_convertible_v<weir::runtime, weir_runtime_t> &&
+              !std::is_convertible_v<const weir::graph, weir::graph_ref>);
+static_assert(!std::is_copy_constructible_v<weir::block> && std::is_nothrow_move_assignable_v<weir::memory>);
 static_assert(sizeof(weir::event) == sizeof(weir_event_t));
 static_assert(weir::timeout(1500us) == 1500000 && weir::timeout(0.5s) == WEIR_MS(500) && weir::timeout(-1s) == 0);
 static_assert(weir::timeout() == WEIR_FOREVER && weir::timeout(std::chrono::hours::max()) == WEIR_FOREVER);
@@ -54,7 +63,11 @@ CASE(an_owner_ends_its_object_once_wherever_it_has_moved) {
     expect(WEIR_ERROR_STALE_HANDLE, weir_stream_query(second));
 
     const weir::event_ref kept = device.create_event().detach();
-    const weir::event_ref gone = device.create_event();
+    weir::event_ref gone;
+    {
+        const weir::event owned = device.create_event();
+        gone = owned;
+    }
     assert_true(kept.query());
     expect(WEIR_ERROR_STALE_HANDLE, weir_event_query(gone));
 }
@@ -196,6 +209,56 @@ CASE(a_framework_gets_shared_streams_once_the_pool_is_empty) {
     expect(WEIR_ERROR_EXHAUSTED, status_of([&] { device.acquire(); }));
 }
 
+uint64_t count_races(weir::runtime_ref runtime) {
+    uint64_t count = 0;
+    weir::check(weir_race_count(runtime, &count));
+    return count;
+}
+
+CASE(accesses_come_from_any_contiguous_range) {
+    const weir::runtime runtime = weir::open("sim", "check=races");
+    const weir::stream first = runtime.device(0).acquire();
+    const weir::stream second = runtime.device(0).acquire();
+    const std::vector<int> rows(8);
+    const auto nothing = [](void * /*native*/) {};
+    first.submit(nothing, "write", std::vector{weir::writes(rows)});
+    second.submit(nothing, "beside", std::array{weir_access_t{rows.data() + 8, 4, WEIR_ACCESS_READ}});
+    assert_int_equal(count_races(runtime), 0);
+    second.submit(nothing, "last row", {{&rows[7], 4, WEIR_ACCESS_READ}});
+    assert_int_equal(count_races(runtime), 1);
+}
+
+CASE(memory_and_blocks_are_freed_once_behind_their_streams) {
+    const weir::runtime runtime = weir::open("sim");
+    const weir::device_ref device = runtime.device(0);
+    const weir::stream stream = device.acquire();
+    const weir::allocator cache = device.create_allocator();
+    weir::memory memory = device.allocate(100, {stream});
+    weir::block block = cache.allocate(stream, 100);
+    const void *const start = memory.data();
+    const weir_sim_gate_t closed = gate(stream);
+    memory = device.allocate(200, {stream});
+    block = cache.allocate(stream, 200);
+    assert_int_equal(runtime.find(start).flags, WEIR_ALLOCATION_FREE_PENDING);
+    assert_int_equal(weir::writes(memory).size, 200);
+    assert_int_equal(cache.stats().requested_bytes.current, 200);
+    weir::check(weir_sim_open(closed));
+    device.synchronize(patience);
+    assert_null(runtime.find(start).start);
+}
+
+CASE(a_device_guard_restores_the_device_and_handles_are_keys) {
+    const weir::runtime runtime = weir::open("sim", "sim.devices=2");
+    std::unordered_set<weir::device_ref> seen{runtime.current_device()};
+    {
+        const weir::device_guard guard(runtime, runtime.device(1));
+        seen.insert(runtime.current_device());
+    }
+    seen.insert(runtime.current_device());
+    assert_true(seen.size() == 2 && runtime.current_device() == runtime.device(0));
+    assert_int_equal(std::hash<weir::runtime>{}(runtime), std::hash<weir::runtime_ref>{}(runtime));
+}
+
 } // namespace
 
 int main() {
@@ -208,6 +271,9 @@ int main() {
         cmocka_unit_test(a_lambda_is_destroyed_whether_it_runs_is_dropped_or_is_refused),
         cmocka_unit_test(a_submit_gets_the_native_stream_and_may_throw),
         cmocka_unit_test(events_order_streams_and_keep_time),
+        cmocka_unit_test(accesses_come_from_any_contiguous_range),
+        cmocka_unit_test(memory_and_blocks_are_freed_once_behind_their_streams),
+        cmocka_unit_test(a_device_guard_restores_the_device_and_handles_are_keys),
         cmocka_unit_test(a_graph_replays_what_was_captured),
         cmocka_unit_test(a_framework_gets_shared_streams_once_the_pool_is_empty),
     };

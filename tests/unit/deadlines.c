@@ -35,16 +35,20 @@ typedef enum {
 /* clang-format off */
 #define CALLS(X) \
     X(allocator_alloc, MAY_RECORD, w.allocator, w.stream, 30 << 20, &out.pointer) \
-    X(allocator_begin_graph, LOCAL, w.allocator, 1) \
+    X(allocator_alloc_wait, MAY_RECORD, full_allocator(), w.idle, 30 << 20, SHORT, &out.pointer) \
+    X(allocator_begin_graph, MAY_RECORD, w.allocator, 1) \
     X(allocator_create, LOCAL, rig.device, &out.allocator) \
     X(allocator_destroy, MAY_RECORD, w.allocator) \
     X(allocator_empty_cache, MAY_RECORD, w.allocator) \
-    X(allocator_end_graph, LOCAL, (weir_allocator_begin_graph(w.allocator, 1), w.allocator)) \
+    X(allocator_end_graph, MAY_RECORD, (weir_allocator_begin_graph(w.allocator, 1), w.allocator)) \
+    X(allocator_erase_stream, LOCAL, w.allocator, w.cached, w.idle) \
     X(allocator_free, MAY_RECORD, w.allocator, w.cached) \
     X(allocator_record_stream, LOCAL, w.allocator, w.cached, w.idle) \
     X(allocator_release_graph, MAY_RECORD, graph_pool(), 1, &w.stream, 1) \
     X(allocator_reset_stats, LOCAL, w.allocator, 0) \
+    X(allocator_set_limit, LOCAL, w.allocator, 1) \
     X(allocator_stats, LOCAL, w.allocator, SIZED(weir_allocator_stats_t)) \
+    X(allocator_visit, LOCAL, w.allocator, ignore_block, NULL) \
     X(capture_begin, ENQUEUES, w.stream, 0) \
     X(capture_end, DRIVER, (weir_capture_begin(w.idle, 0), w.idle), &out.graph) \
     X(converter_find, LOCAL, rig.device, &tensor, WEIR_COPY_TO_DEVICE, SIZED(weir_converter_info_t)) \
@@ -68,6 +72,7 @@ typedef enum {
     X(event_create, LOCAL, rig.device, 0, &out.event) \
     X(event_destroy, LOCAL, w.event) \
     X(event_elapsed, DRIVER, w.event, w.event, &out.integer) \
+    X(event_native, LOCAL, w.shared, &out.pointer) \
     X(event_notify, LOCAL, w.event, w.notifier, ignore_notice, NULL) \
     X(event_query, DRIVER, w.event) \
     X(event_record, ENQUEUES, w.event, w.stream) \
@@ -83,13 +88,14 @@ typedef enum {
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_DEVICE, SIZE, &out.pointer) \
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_PINNED_HOST, SIZE, &out.pointer) \
     X(memory_alloc, DRIVER, rig.device, WEIR_MEMORY_PINNED_HOST, (size_t)1 << 50, &out.pointer) \
+    X(memory_await, WAITS, rig.device, is_never_enough, NULL, SHORT) \
     X(memory_collect, WAITS, rig.device) \
     X(memory_defer, MAY_RECORD, rig.device, &w.stream, 1, ignore, NULL) \
     X(memory_find, LOCAL, rig.runtime, w.pinned, SIZED(weir_allocation_info_t)) \
     X(memory_free, DRIVER, rig.device, w.on_device) \
     X(memory_free, DRIVER, rig.device, w.pinned) \
     X(memory_free_after, MAY_RECORD, rig.device, w.pinned, &w.stream, 1) \
-    X(memory_hold, LOCAL, rig.device, pages[1], &w.hold) \
+    X(memory_hold, LOCAL, rig.device, w.pinned, &w.hold) \
     X(memory_info, DRIVER, rig.device, &out.count, &(uint64_t){0}) \
     X(memory_register, DRIVER, rig.device, pages[1], SIZE, 0) \
     X(memory_unregister, WAITS, rig.device, pages[0], SHORT) \
@@ -148,6 +154,8 @@ typedef enum {
     X(stream_synchronize, WAITS, w.stream, 0) \
     X(stream_wait_event, ENQUEUES, w.idle, w.event) \
     X(stream_wait_event, ENQUEUES, w.remote, w.event) \
+    X(stream_wait_native, ENQUEUES, w.stream, w.native_event) \
+    X(streams_compact, LOCAL, rig.device, &w.stream, &(size_t){1}) \
     X(stream_wait_stream, ENQUEUES, w.remote, w.stream) \
     X(stream_watch, LOCAL, (weir_stream_watch(w.stream, true), w.stream), false) \
     X(tensor_download, ENQUEUES, w.stream, &tensor, pages[1], w.on_device) \
@@ -197,6 +205,8 @@ static struct {
     char *on_peer;
     char *pinned;
     void *cached;
+    weir_event_t shared;
+    void *native_event;
     int null;
 
     /* What a call may leave to be cleaned up. */
@@ -246,6 +256,13 @@ static void ignore_stream(const weir_stream_info_t *info, void *arg) {
 static void ignore_history(const weir_stream_info_t *info, const weir_history_t *history, void *arg) {
 }
 
+static void ignore_block(const weir_block_info_t *info, void *arg) {
+}
+
+static bool is_never_enough(bool freed, void *arg) {
+    return false;
+}
+
 static int succeed(void *arg) {
     return 0;
 }
@@ -279,6 +296,12 @@ static weir_trace_t trace(void) {
 static weir_allocator_t graph_pool(void) {
     (void)weir_allocator_begin_graph(w.allocator, 1);
     (void)weir_allocator_end_graph(w.allocator);
+    return w.allocator;
+}
+
+static weir_allocator_t full_allocator(void) {
+    (void)weir_allocator_free(w.allocator, w.cached);
+    (void)weir_allocator_set_limit(w.allocator, 30 << 20);
     return w.allocator;
 }
 
@@ -345,6 +368,9 @@ static void make_objects(scene_t scene) {
     if (imports) ok(weir_stream_import(rig.device, w.foreign, &w.stream));
     if (!imports) w.stream = acquire("named");
     w.event = new_event(WEIR_EVENT_TIMING);
+    w.shared = new_event(WEIR_EVENT_NATIVE);
+    in_the_end(weir_event_record(w.shared, w.idle));
+    ok(weir_event_native(w.shared, &w.native_event));
     w.notifier = new_notifier();
     ok(weir_converter_register(rig.runtime, rig.device, &converter, &w.converter));
     ok(weir_allocator_create(rig.device, &w.allocator));
@@ -406,6 +432,7 @@ static void clean_up(void) {
     (void)weir_sim_open(w.gate);
     if (rig.fake != NULL) rig.fake->set(&(fake_settings_t){0});
     (void)weir_monitor_stop(w.monitor);
+    (void)weir_hold_release(w.hold);
     (void)weir_allocator_destroy(w.allocator);
     (void)weir_device_recover(rig.device, NULL, LONG);
     (void)weir_stream_recover(w.stream, NULL, LONG); /* which shows the end of an import's work */

@@ -147,6 +147,7 @@ CASE(from_a_deferred_call_that_the_allocator_carries_out) {
     expect_throw(weir_allocator_alloc(allocator, stream, 30 << 20, &blocks[1]));
     ok(weir_memory_defer(device, nullptr, 0, refuse, nullptr));
     expect_throw(weir_allocator_empty_cache(allocator));
+    expect_throw(weir_allocator_visit(allocator, refuse, nullptr));
     ok(weir_allocator_destroy(allocator));
     ok(weir_device_synchronize(device, LONG));
     ok(weir_memory_find(runtime, blocks[0], &info));

@@ -59,7 +59,8 @@ struct DeviceAllocator final : c10::DeviceAllocator {
     c10::DataPtr allocate(size_t size) override {
         const c10::DeviceIndex index = current_index();
         auto block = std::make_unique<DeviceBlock>(DeviceBlock{cache_of(index)});
-        check_allocation(weir_allocator_alloc(block->cache, device_at(index).current_stream(), size, &block->memory));
+        check_allocation(weir_allocator_alloc_wait(block->cache, device_at(index).current_stream(), size,
+                                                   weir::timeout(std::chrono::minutes(10)), &block->memory));
         void *const memory = block->memory;
         return {memory, block.release(), DeviceBlock::free, {device_type, index}};
     }

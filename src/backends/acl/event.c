@@ -66,10 +66,19 @@ weir_status_t weir__acl_wait_natively(weir__acl_stream_t *blamed, void *stream, 
     return WEIR__ACL_ON(session, blamed, aclrtStreamWaitEventWithTimeout, stream, event, WEIR__ACL_NO_TIME_LIMIT);
 }
 
-weir_status_t weir__acl_stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event) {
+void *weir__acl_event_native(void *self, void *event) {
+    (void)self;
+    return native_of(event);
+}
+
+weir_status_t weir__acl_stream_wait_native(void *self, int device, const weir_backend_stream_t *stream, void *native) {
     (void)self;
     (void)device;
-    return weir__acl_wait_natively(stream->state, stream->native, native_of(event));
+    return weir__acl_wait_natively(stream->state, stream->native, native);
+}
+
+weir_status_t weir__acl_stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event) {
+    return weir__acl_stream_wait_native(self, device, stream, native_of(event));
 }
 
 weir_status_t weir__acl_event_elapsed(void *self, int device, void *start, void *end, int64_t *out_ns) {

@@ -38,6 +38,8 @@ weir_status_t weir__acl_stream_quiesce(void *self, int device, const weir_backen
 weir_status_t weir__acl_event_create(void *self, int device, uint32_t flags, void **out);
 weir_status_t weir__acl_event_destroy(void *self, int device, void *event);
 weir_status_t weir__acl_event_record(void *self, int device, const weir_backend_stream_t *stream, void *event);
+void *weir__acl_event_native(void *self, void *event);
+weir_status_t weir__acl_stream_wait_native(void *self, int device, const weir_backend_stream_t *stream, void *native);
 weir_status_t weir__acl_stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event);
 weir_status_t weir__acl_event_elapsed(void *self, int device, void *start, void *end, int64_t *out_ns);
 

@@ -187,6 +187,7 @@ static weir_status_t device_describe(void *self, int device, weir_backend_device
     if (session->api.aclrtCreateEventExWithFlag == NULL) out->quirks |= WEIR_BACKEND_QUIRK_EVENTS_SINGLE_USE;
     out->max_events = session->has_few_events ? FEW_EVENTS : MANY_EVENTS;
     out->copy_alignment = WEIR__ACL_ALIGNMENT;
+    out->block_padding = starts_with(session->chip, "Ascend950") ? 0 : 32; /* as aclrtMalloc adds */
     return WEIR_OK;
 }
 
@@ -214,6 +215,8 @@ const weir_backend_t *weir__acl_entry(const weir_backend_host_t *host) {
         .stream_destroy = weir__acl_stream_destroy,
         .stream_synchronize = weir__acl_stream_synchronize,
         .stream_wait_event = weir__acl_stream_wait_event,
+        .stream_wait_native = weir__acl_stream_wait_native,
+        .event_native = weir__acl_event_native,
         .event_create = weir__acl_event_create,
         .event_destroy = weir__acl_event_destroy,
         .event_record = weir__acl_event_record,

@@ -139,28 +139,48 @@ static weir_status_t stream_quiesce(void *self, int device, const weir_backend_s
     return WEIR__CL(session, clFinish, stream->native);
 }
 
+static weir_status_t enqueue_barrier(const weir__cl_session_t *session, const weir_backend_stream_t *stream,
+                                     void *source) {
+    void *barrier = NULL;
+    weir_status_t status = weir__cl_ledger_reserve(stream->state);
+    if (status == WEIR_OK)
+        status = WEIR__CL(session, clEnqueueBarrierWithWaitList, stream->native, 1, &source, &barrier);
+    if (status == WEIR_OK) (void)weir__cl_ledger_add(stream->state, &session->api, barrier);
+    return status;
+}
+
 /* PoCL hangs on a wait for a command that has already failed. The core fails this stream without one. */
 static weir_status_t stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event) {
     const weir__cl_session_t *session = self;
     const event_t *source = event;
-    void *barrier = NULL;
     int state = 0;
     weir_status_t status =
         weir__cl_check(session, "clGetEventInfo", weir__cl_read_status(&session->api, source->marker, &state));
     if (status != WEIR_OK || state < 0) return status;
     if (state == WEIR__CL_COMPLETE) return WEIR__CL(session, clWaitForEvents, 1, &source->marker);
     status = check_context(session, device, stream, source->context);
-    if (status == WEIR_OK) status = weir__cl_ledger_reserve(stream->state);
-    if (status == WEIR_OK)
-        status = WEIR__CL(session, clEnqueueBarrierWithWaitList, stream->native, 1, &source->marker, &barrier);
-    if (status == WEIR_OK) (void)weir__cl_ledger_add(stream->state, &session->api, barrier);
-    return status;
+    return status == WEIR_OK ? enqueue_barrier(session, stream, source->marker) : status;
+}
+
+static weir_status_t stream_wait_native(void *self, int device, const weir_backend_stream_t *stream, void *native) {
+    const weir__cl_session_t *session = self;
+    int state = 0;
+    weir_status_t status =
+        weir__cl_check(session, "clGetEventInfo", weir__cl_read_status(&session->api, native, &state));
+    if (status != WEIR_OK) return status;
+    if (state < 0) return WEIR__FAIL(WEIR_ERROR_STREAM_FAULT, "it waits for a native event that has failed");
+    return state == WEIR__CL_COMPLETE ? WEIR__CL(session, clWaitForEvents, 1, &native)
+                                      : enqueue_barrier(session, stream, native);
 }
 
 /* ---- Events ---- */
 
 static weir_status_t event_create(void *self, int device, uint32_t flags, void **out) {
     return (*out = calloc(1, sizeof(event_t))) != NULL ? WEIR_OK : WEIR__NO_MEMORY("an event");
+}
+
+static void *event_native(void *self, void *event) {
+    return ((event_t *)event)->marker;
 }
 
 static void forget_marker(const weir__cl_session_t *session, event_t *event) {
@@ -300,6 +320,8 @@ const weir_backend_t *weir__opencl_entry(const weir_backend_host_t *host) {
         .stream_destroy = stream_destroy,
         .stream_synchronize = stream_synchronize,
         .stream_wait_event = stream_wait_event,
+        .stream_wait_native = stream_wait_native,
+        .event_native = event_native,
         .event_create = event_create,
         .event_destroy = event_destroy,
         .event_record = event_record,

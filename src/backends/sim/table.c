@@ -5,6 +5,7 @@
 #include "backends/sim/memory.h"
 #include "backends/sim/session.h"
 #include "backends/sim/stream.h"
+#include "backends/vendor.h"
 #include "base/error.h"
 #include "base/text.h"
 
@@ -435,6 +436,8 @@ const weir_backend_t *weir__sim_entry(const weir_backend_host_t *host) {
         .stream_destroy = stream_destroy,
         .stream_synchronize = stream_synchronize,
         .stream_wait_event = stream_wait_event,
+        .stream_wait_native = stream_wait_event,
+        .event_native = weir__event_is_native,
         .event_create = event_create,
         .event_destroy = event_destroy,
         .event_record = event_record,

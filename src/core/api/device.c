@@ -37,6 +37,7 @@ weir_status_t weir_device_info(weir_device_t device, weir_device_info_t *out) {
             .capabilities = described->description.capabilities,
             .index = described->index,
             .health = atomic_load(&described->health),
+            .block_padding = described->description.block_padding,
         };
         weir__text_copy(info.name, sizeof info.name, described->description.name);
         weir__struct_write(out, &info, sizeof info);

@@ -7,7 +7,7 @@
 typedef struct {
     weir__handle_t handle;
     weir__device_t *device;
-    bool timing;
+    uint32_t flags;
     /* NULL while the recording is known to be OK; may be looked up. Set under the lock, and cleared by the marker that
      * it points to, which releases the work's writes to a query. */
     _Atomic(const void *) unfinished;
@@ -28,7 +28,7 @@ static weir__table_t events = WEIR__TABLE(WEIR__HANDLE_EVENT, "event", event_t, 
 #define RETAIN_EVENT(name, value) WEIR__RETAIN(event_t, name, events, value)
 
 /* Takes over the reference to the device. */
-static weir_status_t create(weir__device_handle_t *retained, bool timing, weir_event_t *out) {
+static weir_status_t create(weir__device_handle_t *retained, uint32_t flags, weir_event_t *out) {
     event_t *event = weir__handle_take_under(&events, retained);
     if (event == NULL) {
         weir__handle_release(retained);
@@ -41,7 +41,7 @@ static weir_status_t create(weir__device_handle_t *retained, bool timing, weir_e
     }
     event->has_lock = true;
     event->device = retained->device;
-    event->timing = timing;
+    event->flags = flags;
     atomic_store_explicit(&event->unfinished, NULL, memory_order_release);
     return weir__handle_publish(&event->handle, &out->id);
 }
@@ -49,9 +49,9 @@ static weir_status_t create(weir__device_handle_t *retained, bool timing, weir_e
 WEIR__HOT weir_status_t weir_event_create(weir_device_t device, uint32_t flags, weir_event_t *out) {
     WEIR__REQUIRE(out);
     WEIR__RETAIN_DEVICE(retained, device);
-    weir_status_t status = weir__flags_check(flags, WEIR_EVENT_TIMING);
+    weir_status_t status = weir__flags_check(flags, WEIR_EVENT_TIMING | WEIR_EVENT_NATIVE);
     if (status != WEIR_OK) return WEIR__FINISH_DEVICE(retained, status);
-    return WEIR__FINISH(create(retained, (flags & WEIR_EVENT_TIMING) != 0, out));
+    return WEIR__FINISH(create(retained, flags, out));
 }
 
 WEIR__HOT weir_status_t weir_event_destroy(weir_event_t event) {
@@ -119,7 +119,9 @@ static weir_status_t record(weir_event_t event, weir__stream_t *stream) {
                                retained->device->index);
     }
     if (status == WEIR_OK) {
-        status = weir__record(stream, retained->timing && weir__can(stream->device, WEIR_CAP_TIMING), adopt, retained);
+        uint32_t flags = retained->flags;
+        if (flags != 0 && !weir__can(stream->device, WEIR_CAP_TIMING)) flags &= WEIR_EVENT_NATIVE;
+        status = weir__record(stream, flags, adopt, retained);
     }
     weir__handle_release(retained);
     return status;
@@ -188,7 +190,8 @@ static weir_status_t elapsed(event_t *start, event_t *end, int64_t *out_ns) {
     if (!weir__can(start->device, WEIR_CAP_TIMING)) {
         return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "the device's events keep no time");
     }
-    if (!start->timing || !end->timing) return WEIR__INVALID("create both events with WEIR_EVENT_TIMING");
+    if ((start->flags & end->flags & WEIR_EVENT_TIMING) == 0)
+        return WEIR__INVALID("create both events with WEIR_EVENT_TIMING");
     weir__recording_t recordings[2] = {recording_of(start), recording_of(end)};
     weir_status_t status = measure(recordings, out_ns);
     for (int i = 0; i < 2; i++) {
@@ -228,7 +231,7 @@ static weir_status_t wait_for_stream(weir__stream_t *stream, weir__stream_t *oth
         weir__check_same_runtime(weir__runtime_of(other->device), weir__runtime_of(stream->device), "other stream");
     if (status != WEIR_OK) return status;
     weir__recording_t recording = {0};
-    if (other != stream) status = weir__record(other, false, keep, &recording);
+    if (other != stream) status = weir__record(other, 0, keep, &recording);
     if (status == WEIR_OK || weir__is_fault(status)) status = weir__wait_for_recording(stream, recording);
     weir__recording_release(recording);
     return status;
@@ -241,4 +244,33 @@ weir_status_t weir_stream_wait_stream(weir_stream_t stream, weir_stream_t other)
     weir_status_t status = wait_for_stream(lease->stream, source->stream);
     weir__handle_release(source);
     return WEIR__FINISH_STREAM(lease, status);
+}
+
+/* ---- Native events ---- */
+
+static weir_status_t find_native(const event_t *event, weir__recording_t recording, void **out) {
+    weir__driver_t *driver = event->device->driver;
+    if (driver->backend.event_native == NULL)
+        return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "this backend has no native events");
+    if ((event->flags & WEIR_EVENT_NATIVE) == 0) return WEIR__INVALID("create the event with WEIR_EVENT_NATIVE");
+    if (recording.point.timeline == NULL) return WEIR__INVALID("the event has not been recorded");
+    if (recording.capture == 0 && weir__is_fault(weir__outcome(recording.point)))
+        return weir__poll(recording.point, 0); /* for its message */
+    return weir__native_event_export(recording.event, driver, out);
+}
+
+weir_status_t weir_event_native(weir_event_t event, void **out) {
+    WEIR__REQUIRE(out);
+    RETAIN_EVENT(retained, event);
+    weir__recording_t recording = recording_of(retained);
+    weir_status_t status = annotate(recording.point, find_native(retained, recording, out));
+    weir__recording_release(recording);
+    weir__handle_release(retained);
+    return WEIR__FINISH(status);
+}
+
+weir_status_t weir_stream_wait_native(weir_stream_t stream, void *native_event) {
+    WEIR__REQUIRE(native_event);
+    WEIR__RETAIN_STREAM(lease, stream);
+    return WEIR__FINISH_STREAM(lease, weir__wait_for_native(lease->stream, native_event));
 }

@@ -139,12 +139,43 @@ weir_status_t weir_memory_defer(weir_device_t device, const weir_stream_t *strea
 
 weir_status_t weir_memory_collect(weir_device_t device) {
     WEIR__RETAIN_DEVICE(retained, device);
-    weir__driver_t *driver = retained->device->driver;
-    weir_status_t status = weir__driver_enter(driver);
-    uint64_t outer = weir__timed_begin(0); /* it follows timed waits, which it must not undo */
-    if (status == WEIR_OK) status = weir__driver_leave(driver, weir__deferred_collect(retained->device, true));
-    weir__timed_end(outer);
-    return WEIR__FINISH_DEVICE(retained, status);
+    return WEIR__FINISH_DEVICE(retained, weir__deferred_collect_briefly(retained->device));
+}
+
+weir_status_t weir_memory_await(weir_device_t device, weir_enough_fn fn, void *arg, uint64_t timeout) {
+    WEIR__REQUIRE(fn);
+    WEIR__RETAIN_DEVICE(retained, device);
+    return WEIR__FINISH_DEVICE(retained, weir__deferred_await(retained->device, fn, arg, weir__deadline(timeout)));
+}
+
+static weir_status_t check_member(weir__runtime_t *runtime, uint64_t id) {
+    weir__lease_t *lease = weir__handle_retain(&weir__leases, id);
+    if (lease == NULL)
+        return weir__handle_was_issued(&weir__leases, id) ? WEIR_OK : weir__handle_refuse(&weir__leases, id);
+    weir_status_t status = weir__check_same_runtime(lease->handle.runtime, runtime, "stream");
+    weir__handle_release(lease);
+    return status;
+}
+
+/* To add_released, all leases whose slots have moved on are the same, and so are all such imports. */
+weir_status_t weir_streams_compact(weir_device_t device, weir_stream_t *streams, size_t *count) {
+    WEIR__REQUIRE(count);
+    if (*count > 0) WEIR__REQUIRE(streams);
+    WEIR__RETAIN_DEVICE(retained, device);
+    weir_status_t status = WEIR_OK;
+    for (size_t i = 0; i < *count && status == WEIR_OK; i++)
+        status = check_member(retained->handle.runtime, streams[i].id);
+    if (status != WEIR_OK) return WEIR__FINISH_DEVICE(retained, status);
+    size_t kept = 0;
+    bool has_one[2] = {false, false};
+    for (size_t i = 0; i < *count; i++) {
+        uint64_t id = streams[i].id;
+        bool moved_on = !weir_stream_is_live(streams[i]) && find_last_holder(retained->device->driver, id) == NULL;
+        if (!moved_on || !has_one[weir__was_import(id)]) streams[kept++] = streams[i];
+        if (moved_on) has_one[weir__was_import(id)] = true;
+    }
+    *count = kept;
+    return WEIR__FINISH_DEVICE(retained, WEIR_OK);
 }
 
 weir_status_t weir_memory_register(weir_device_t device, void *pointer, size_t size, uint32_t flags) {

@@ -17,7 +17,7 @@ typedef struct {
     weir__timepoint_t timepoint;
     weir__link_t link; /* in one of the notifier's lists */
     weir__notifier_t *notifier;
-    weir__recording_t recording; /* held, without its timer */
+    weir__recording_t recording; /* held, without its event */
     weir_notify_fn fn;
     void *arg;
     weir_status_t error;      /* the driver's, if the outcome could not be learnt */

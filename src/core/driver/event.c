@@ -99,3 +99,9 @@ weir_status_t weir__native_event_record(weir__event_cache_t *cache, const weir__
     atomic_store_explicit(&(*event)->spent, spent, memory_order_relaxed);
     return status;
 }
+
+weir_status_t weir__native_event_export(const weir__native_event_t *event, weir__driver_t *driver, void **out) {
+    if (!weir__rundown_enter(&driver->calls)) return weir__fail_closed();
+    *out = driver->backend.event_native(driver->self, event->handle);
+    return weir__driver_leave(driver, WEIR_OK);
+}

@@ -33,6 +33,9 @@ weir__native_event_t *weir__native_event_take_locked(weir__event_cache_t *cache,
 weir_status_t weir__native_event_record(weir__event_cache_t *cache, const weir__native_stream_t *stream, bool timing,
                                         weir__native_event_t **event, bool *out_at_limit);
 
+/* The vendor's own event, on a backend that has the slot. Fails only at a close. */
+weir_status_t weir__native_event_export(const weir__native_event_t *event, weir__driver_t *driver, void **out);
+
 /* Makes an event that has just been recorded count as the core's own. */
 void weir__native_event_hide(weir__native_event_t *event);
 

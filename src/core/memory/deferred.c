@@ -208,6 +208,14 @@ weir_status_t weir__deferred_collect(weir__device_t *device, bool thorough) {
     return status == WEIR_OK ? weir__staging_trim(device, weir__staging_kept(device)) : status;
 }
 
+weir_status_t weir__deferred_collect_briefly(weir__device_t *device) {
+    weir_status_t status = weir__driver_enter(device->driver);
+    uint64_t outer = weir__timed_begin(0); /* it follows timed waits, which it must not undo */
+    if (status == WEIR_OK) status = weir__driver_leave(device->driver, weir__deferred_collect(device, true));
+    weir__timed_end(outer);
+    return status;
+}
+
 void weir__deferred_forget(weir__device_t *device) {
     for (weir__link_t *link = device->memory->due.next, *next; link != &device->memory->due; link = next) {
         next = link->next;

@@ -44,6 +44,11 @@ weir_status_t weir__deferred_commit_call(weir__deferred_t *deferred, weir_status
  */
 weir_status_t weir__deferred_collect(weir__device_t *device, bool thorough);
 
+/* As weir_memory_collect and weir_memory_await. They enter the driver themselves. */
+weir_status_t weir__deferred_collect_briefly(weir__device_t *device);
+weir_status_t weir__deferred_await(weir__device_t *device, bool (*fn)(bool freed, void *arg), void *arg,
+                                   uint64_t deadline);
+
 /* Device memory for work on one stream. The end cannot fail, and frees it once the work now there cannot touch it. */
 weir_status_t weir__temporary_begin(weir__device_t *device, size_t size, weir__deferred_t **out, void **out_memory);
 void weir__temporary_end(weir__deferred_t *temporary, weir__stream_t *stream, void *memory);

@@ -8,13 +8,13 @@
 
 void weir__recording_retain(weir__recording_t recording) {
     (void)weir__timeline_retain(recording.point.timeline);
-    (void)weir__native_event_retain(recording.timer);
+    (void)weir__native_event_retain(recording.event);
     (void)weir__vector_clock_retain(recording.clock);
 }
 
 void weir__recording_release(weir__recording_t recording) {
     weir__vector_clock_release(recording.clock);
-    weir__native_event_release(recording.timer);
+    weir__native_event_release(recording.event);
     weir__timeline_release(recording.point.timeline);
 }
 
@@ -26,6 +26,7 @@ weir_status_t weir__recording_check(const weir__recording_t *recording) {
 
 typedef struct {
     bool timing;
+    bool keeps_event;
     bool at_limit;
     weir__native_event_t *event; /* from another stream, or NULL */
     weir__vector_clock_t *clock;
@@ -43,7 +44,7 @@ static weir_status_t enqueue_record(weir__operation_t *operation, void *arg) {
     if (status != WEIR_OK) return status;
     weir__timeline_t *timeline = operation->timeline;
     weir__recording_t recording = {
-        {timeline, operation->value, operation}, record->timing ? operation->event : NULL, record->clock, 0};
+        {timeline, operation->value, operation}, record->keeps_event ? operation->event : NULL, record->clock, 0};
     if (operation->capture != 0)
         recording = (weir__recording_t){{timeline, WEIR__LAST_VALUE, NULL}, operation->event, NULL, operation->capture};
     weir__recording_retain(recording);
@@ -81,13 +82,13 @@ WEIR__COLD static weir_status_t reclaim_events_and_record(weir__stream_t *stream
     }
     weir__error_append("; all %" PRIu64
                        " of Weir's are in use: wait for earlier recordings, recover faulted streams or "
-                       "destroy timing events",
+                       "destroy timing and native events",
                        atomic_load(&device->native_events));
     return WEIR_ERROR_EXHAUSTED;
 }
 
-weir_status_t weir__record(weir__stream_t *stream, bool timing, weir__recorded_fn fn, void *arg) {
-    record_t record = {.timing = timing, .fn = fn, .arg = arg};
+weir_status_t weir__record(weir__stream_t *stream, uint32_t flags, weir__recorded_fn fn, void *arg) {
+    record_t record = {.timing = (flags & WEIR_EVENT_TIMING) != 0, .keeps_event = flags != 0, .fn = fn, .arg = arg};
     weir__vector_clock_cover(&record.clock, stream);
     weir_status_t status = WEIR_OK;
     weir__sync_point_t failed = {0};
@@ -108,7 +109,7 @@ weir_status_t weir__recordings_elapsed(weir__recording_t start, weir__recording_
     int64_t elapsed = 0;
     weir_status_t status = weir__driver_enter(device->driver);
     if (status != WEIR_OK) return status;
-    status = WEIR__CALL(device, NULL, event_elapsed, start.timer->handle, end.timer->handle, &elapsed);
+    status = WEIR__CALL(device, NULL, event_elapsed, start.event->handle, end.event->handle, &elapsed);
     if (status == WEIR_OK) *out_ns = elapsed;
     return weir__driver_leave(device->driver, status);
 }
@@ -177,7 +178,7 @@ static weir_status_t check_join(const weir__operation_t *operation, const weir__
         weir__timeline_unlock(origin);
     }
     /* A driver may give a later capture the id of one that has ended. */
-    if (status != WEIR_OK || (capture == source->capture && !atomic_load(&source->timer->capture_ended))) return status;
+    if (status != WEIR_OK || (capture == source->capture && !atomic_load(&source->event->capture_ended))) return status;
     return WEIR__FAIL(WEIR_ERROR_CAPTURING, "the event was recorded in %s; record it again",
                       operation->capture != 0 ? "another graph capture than this stream's"
                                               : "a graph capture that has ended");
@@ -186,7 +187,7 @@ static weir_status_t check_join(const weir__operation_t *operation, const weir__
 static weir_status_t enqueue_join(weir__operation_t *operation, void *arg) {
     const weir__recording_t *source = arg;
     weir_status_t status = check_join(operation, source);
-    if (status == WEIR_OK) status = WEIR__ENQUEUE(operation, stream_wait_event, source->timer->handle);
+    if (status == WEIR_OK) status = WEIR__ENQUEUE(operation, stream_wait_event, source->event->handle);
     if (status == WEIR_OK) weir__operation_capture(operation, source->capture);
     return status;
 }
@@ -208,4 +209,19 @@ weir_status_t weir__wait_for_recording(weir__stream_t *stream, weir__recording_t
         WEIR__EMIT(driver, WEIR__TRACE_WAITED, .stream = stream, .began = began, .point = source.point,
                    .clock = source.clock);
     return status;
+}
+
+/* Only the driver knows whether the event is in a capture, which the stream has then joined. */
+static weir_status_t enqueue_native_wait(weir__operation_t *operation, void *native) {
+    weir__operation_name(operation, "wait for a native event");
+    weir_status_t status = WEIR__ENQUEUE(operation, stream_wait_native, native);
+    if (status == WEIR_OK && weir__has_captures(operation->timeline->driver))
+        (void)weir__operation_ask_capture(operation, false);
+    return status;
+}
+
+weir_status_t weir__wait_for_native(weir__stream_t *stream, void *native) {
+    if (stream->device->driver->backend.stream_wait_native == NULL)
+        return WEIR__FAIL(WEIR_ERROR_UNSUPPORTED, "this backend has no native events");
+    return weir__enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE | WEIR__MAY_CAPTURE, enqueue_native_wait, native);
 }

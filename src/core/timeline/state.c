@@ -68,6 +68,10 @@ bool weir__can_ask_about_locked(weir__sync_point_t point) {
     return point.value <= point.timeline->last_marker || weir__timeline_is_reachable_locked(point.timeline);
 }
 
+bool weir__is_hidden_by_capture_locked(weir__sync_point_t point) {
+    return point.value > point.timeline->last_marker && point.timeline->capture != 0;
+}
+
 weir__sync_point_t weir__timeline_released_end_locked(weir__timeline_t *timeline) {
     return at(timeline, weir__max(timeline->released_at, timeline->last_work));
 }

@@ -75,6 +75,9 @@ bool weir__was_seen_empty_locked(weir__timeline_t *timeline);
 /* Whether there is a way to ask about a sync point: by a marker, or by the stream. */
 bool weir__can_ask_about_locked(weir__sync_point_t point);
 
+/* Whether it has no marker, and can get none before a capture ends. */
+bool weir__is_hidden_by_capture_locked(weir__sync_point_t point);
+
 /* Behind what a released import had on it, its owner's work included; and whether that may still run. */
 weir__sync_point_t weir__timeline_released_end_locked(weir__timeline_t *timeline);
 bool weir__may_run_released_work_locked(weir__timeline_t *timeline);

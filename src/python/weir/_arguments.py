@@ -1,5 +1,7 @@
 """Python's values as C takes them."""
 
+import inspect
+import numbers
 import operator
 import os
 from typing import SupportsIndex
@@ -58,3 +60,17 @@ def recovery_flags(
 ) -> int:
     """The WEIR_RECOVER_ flags."""
     return sum(1 << bit for bit, chosen in enumerate((force, whole_device, leases, events)) if chosen)
+
+
+def vendor_code(result: object) -> int:
+    """Of a submit function's result, as ctypes, NumPy and cuda.bindings give one. A kernel or a tensor is none."""
+    if result is None or type(result) is int:
+        return result or 0
+    if inspect.iscoroutine(result):
+        result.close()
+        raise TypeError("fn must launch its kernel at once, so it cannot be async")
+    if isinstance(result, tuple) and result:
+        result = result[0]
+    if type(result).__module__ == "ctypes":
+        result = getattr(result, "value", None)
+    return int(result) if isinstance(result, numbers.Integral) and not isinstance(result, bool) else 0

@@ -19,6 +19,8 @@ from ._torch_npu import TorchNpuStream
 if TYPE_CHECKING:
     from ._runtime import Runtime
 
+MOMENT = 1_000_000  # nanoseconds
+
 
 class PoolInfo(NamedTuple):
     """A device's streams to lease."""
@@ -133,8 +135,11 @@ class Device:
 
     def from_dlpack(self, tensor: Array, *, stream: Stream) -> Buffer:
         """Wrap a contiguous tensor of this device. The stream waits for the work that its framework has queued."""
+        if isinstance(tensor, Buffer) and tensor.device == expect(Stream, stream).device == self:
+            tensor._order(stream)
+            return tensor[:]
         address, size, on_device, owner = _regions.find(tensor, expect(Stream, stream), writes=True)
-        if not on_device or stream.device != self:
+        if not on_device or stream.device != self or isinstance(tensor, Buffer):
             raise ValueError(f"the tensor and the stream must be on device {self.index}")
         return Buffer(self, address, size, Memory(owner))
 
@@ -210,8 +215,11 @@ class Device:
         return _core.device_take_lost_memory(self._id)
 
     def _has_waited(self, handle: int = 0) -> None:
-        """For the stream or event of that handle, or for everything."""
-        self._state.session.note_wait(handle)
+        """For the stream or event of that handle, or for the device."""
+        if handle != 0:
+            self._state.session.note_wait(handle)
+        else:
+            self._state.session.note_wait_for_all(self._id)
         self._collect()
 
     def _collect(self, done: bool = True) -> bool:
@@ -221,8 +229,8 @@ class Device:
         return done
 
     async def _wait_in_loop(self, what: Stream | Event, notify: Notify, handle: int, timeout: float | None) -> None:
-        if (limit := nanoseconds(timeout)) == 0:  # a notification takes a moment, even of work that is done
-            await _waiting.in_thread(lambda: what.synchronize(0))
+        if (limit := nanoseconds(timeout)) < MOMENT:  # a notification takes that, even of work that is done
+            await _waiting.in_thread(lambda: what.synchronize(timeout))
             return
         await Listener.of(self._state).wait(notify, handle, limit, what)
         self._has_waited(handle)

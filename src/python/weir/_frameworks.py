@@ -90,7 +90,7 @@ def _of_paddle(stream: Any) -> int:
 
 class DeviceTensor(NamedTuple):
     kind: str
-    index: int
+    device: int
     address: int
     size: int
     strides: list[int]

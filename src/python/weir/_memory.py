@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._device import Device
 
 MOST_REMEMBERED = 64  # streams, before the closed ones are forgotten
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # CUDA's, in DLPack; the second cannot be joined
 EXPORT_TIMEOUT = 600.0  # as `enqueue_timeout` is by default
 
 
@@ -24,20 +25,14 @@ class Memory:
 
     def __init__(self, owner: object) -> None:
         self.owner = owner
-        self.users: dict[int, weakref.ref[Stream]] = {}
-        self.has_former_users = False
+        self.users: dict[int, weakref.ref[Stream]] = {}  # by handle
 
     def note(self, stream: Stream) -> None:
-        if len(self.users) >= MOST_REMEMBERED and stream._key not in self.users:
-            self.open_users()
-        self.users[stream._key] = weakref.ref(stream)
-
-    def open_users(self) -> list[Stream]:
-        for key, user in list(self.users.items()):
-            if (stream := user()) is None or not stream._is_open():
-                self.has_former_users = True
-                self.users.pop(key, None)
-        return [stream for user in list(self.users.values()) if (stream := user()) is not None]
+        if stream._id not in self.users and len(self.users) % MOST_REMEMBERED == MOST_REMEMBERED - 1:
+            known = list(self.users)
+            for handle in set(known) - set(_core.streams_compact(stream.device._id, known)):
+                self.users.pop(handle, None)
+        self.users[stream._id] = weakref.ref(stream)
 
 
 class Buffer(Closing):
@@ -90,23 +85,26 @@ class Buffer(Closing):
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         """The consumer's stream waits for the streams that have used the buffer; without one, the caller does."""
         memory, (kind, index) = self._memory(), self.__dlpack_device__()
-        if stream != -1:
-            self._order(memory, stream or 1 if kind == CUDA else stream)
+        if stream is None and kind != CUDA or stream == PER_THREAD_STREAM:
+            self._order(None)
+        elif stream != -1:
+            with self.device.join(0 if stream in (None, LEGACY_STREAM) else stream, watch=False) as theirs:
+                self._order(theirs)
         tensor: Any = _core.lend_tensor(self.device._id, self.address, self.size, memory, kind, index)
         return tensor.__dlpack__(**options)
 
-    def _order(self, memory: Memory, consumer: int | None) -> None:
-        """1 is CUDA's default stream, and 2 its thread's, which cannot be joined."""
-        users = memory.open_users()
-        if memory.has_former_users:
-            self.device.synchronize(EXPORT_TIMEOUT)
-            memory.has_former_users = False
-        for user in users:
-            if consumer is None or consumer == 2:
+    def _order(self, consumer: Stream | None) -> None:
+        """Put the consumer, or else the caller, behind the streams that have used it. The caller waits for closed ones."""
+        closed = []
+        for handle, reference in list(self._memory().users.items()):
+            if (user := reference()) is None or not user._is_open():
+                closed.append(handle)
+            elif consumer is None:
                 user.synchronize(EXPORT_TIMEOUT)
-                continue
-            with self.device.join(0 if consumer == 1 else consumer, watch=False) as theirs:
-                theirs.wait_stream(user)
+            else:
+                consumer.wait_stream(user)
+        if closed and not _core.await_streams(self.device._id, closed, nanoseconds(EXPORT_TIMEOUT)):
+            raise BufferError("a stream that used the buffer has failed, or the end of its work cannot be seen")
 
     def _memory(self) -> Memory:
         if (memory := self._shared) is None:

@@ -66,7 +66,7 @@ def _check_device(index: int, stream: Stream) -> None:
 
 def _of_framework(tensor: Any, found: _frameworks.DeviceTensor, stream: Stream) -> Region:
     """These frameworks pass over DLPack's `stream` on any device but CUDA, so Weir orders the streams itself."""
-    _check_device(found.index, stream)
+    _check_device(found.device, stream)
     if not _core.is_dense(list(tensor.shape), found.strides, 1):
         raise ValueError(NOT_DENSE)
     if BACKEND_OF.get(found.kind, backend := stream.device.runtime.backend) != backend:

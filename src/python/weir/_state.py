@@ -9,8 +9,8 @@ import weakref
 from typing import Any
 
 from . import _core, _log, _waiting
-from ._errors import Error
-from ._loop import Listener
+from ._errors import Error, from_status
+from ._loop import TIMEOUT, Listener
 
 UNASKED_TIMEOUT = 1_000_000_000  # nanoseconds for the work of a runtime that nobody closed
 HANDLER_TIMEOUT = 5_000_000_000  # for a close from a signal handler, below which a wait may keep the runtime in use
@@ -28,6 +28,7 @@ class State:
         self.monitors: set[_core.Watch] = set()
         self.pinned: dict[object, _core.View] = {}
         self.listeners: weakref.WeakValueDictionary[int, Listener] = weakref.WeakValueDictionary()
+        self.races_at_close = 0
         self._frameworks: set[type | None] = set()
         self._process = os.getpid()
         self._closing = threading.Lock()
@@ -56,7 +57,8 @@ class State:
 
     def close(self, timeout: int) -> None:
         limit = min(timeout, HANDLER_TIMEOUT) if _core.is_in_a_wait() else timeout
-        _waiting.interruptibly(lambda: self._close(limit, -1))
+        if not _waiting.interruptibly(lambda: self._close(limit, min(limit / 1e9, threading.TIMEOUT_MAX))):
+            raise from_status(TIMEOUT, 0, b"another thread is closing the runtime, and still waits for its work")
 
     def close_unasked(self, patience: float = 0) -> None:
         """If that is refused, the exit tries again."""
@@ -67,20 +69,25 @@ class State:
         _log.pass_on(self.session)
         _states.remove(self)
 
-    def _close(self, timeout: int, patience: float) -> None:
-        """`patience` is the seconds to wait for another thread's close, or -1."""
-        if os.getpid() != self._process or not self._closing.acquire(timeout=patience):
-            return
+    def _close(self, timeout: int, patience: float) -> bool:
+        """False if another thread's close has outlasted `patience` seconds."""
+        if os.getpid() != self._process:
+            return True
+        if not self._closing.acquire(timeout=patience):
+            return self.session.is_closed
         try:
             if not self.session.is_closed:
                 self._end(timeout)
         finally:
             self._closing.release()
+        return True
 
     def _end(self, timeout: int) -> None:
         while self.monitors and not self._would_be_refused():
             with contextlib.suppress(Error):
                 self.monitors.pop().stop()
+        with contextlib.suppress(Error):
+            self.races_at_close = _core.race_count(self.session.runtime)
         try:
             self.session.close(timeout)
         except Error:

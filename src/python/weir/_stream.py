@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _core, _regions, _waiting
-from ._arguments import decode, encode, enqueue_limit, nanoseconds, recovery_flags
+from ._arguments import decode, encode, enqueue_limit, nanoseconds, recovery_flags, vendor_code
 from ._closing import Closing
 from ._errors import from_status
 from ._regions import Array
@@ -88,7 +88,7 @@ class Stream(Closing):
                 address, size, _, owner = _regions.find(array, self, writes=is_written)
                 ranges.append((address, size, is_written))
                 owners.append(owner)
-        _core.submit(*self._target(), fn, encode(name), ranges, owners)
+        _core.submit(*self._target(), lambda native: vendor_code(fn(native)), encode(name), ranges, owners)
 
     def copy(self, dst: Array, src: Array) -> None:
         """Queue a copy between two arrays of the same size in bytes, of which at least one is on the device.

@@ -1,10 +1,11 @@
 """Calls that go on after Ctrl-C, or beside an event loop. Any other wait is the core's, on the caller's thread."""
 
+import _thread
 import asyncio
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from typing import TypeVar
 
 from . import _core
@@ -33,13 +34,29 @@ def interruptibly(call: Callable[[], T]) -> T:
     """Python handles signals only on the main thread, so another one makes the call there."""
     if threading.current_thread() is not threading.main_thread() or _core.is_in_work():
         return call()
+    # A bare lock, since Ctrl-C can leave the condition of a Future or a Thread in disorder.
+    done = threading.Lock()
+    done.acquire()
+    outcome: list[T] = []
+    failure: list[Exception] = []
+
+    def run() -> None:
+        try:
+            outcome.append(call())
+        except Exception as error:
+            failure.append(error)
+        finally:
+            done.release()
+
     try:
-        future = _start(call)
+        _thread.start_new_thread(run, ())
     except RuntimeError:  # the interpreter is exiting
         return call()
-    while not future.done():
-        wait([future], 0.04)  # a signal that another thread has taken ends no wait
-    return future.result()
+    while not done.acquire(timeout=0.04):  # a signal that another thread has taken ends no wait
+        pass
+    if failure:
+        raise failure.pop()
+    return outcome[0]
 
 
 async def in_thread(call: Callable[[], T]) -> T:

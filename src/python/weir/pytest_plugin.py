@@ -23,9 +23,10 @@ def _count_misuses(runtime: weir.Runtime) -> int:
 
 
 def _mistakes(runtime: weir.Runtime, misuses_before: int) -> Iterator[str]:
-    if runtime.race_count > 0:
-        yield f"{runtime.race_count} race(s) between streams"
-    if (misuses := _count_misuses(runtime) - misuses_before) > 0:
+    is_open = runtime._state.is_open
+    if (races := runtime.race_count if is_open else runtime._state.races_at_close) > 0:
+        yield f"{races} race(s) between streams"
+    if is_open and (misuses := _count_misuses(runtime) - misuses_before) > 0:
         yield f"{misuses} misuse(s) of the driver"
 
 
@@ -35,8 +36,9 @@ def _leaks(runtime: weir.Runtime) -> Iterator[str]:
             device.synchronize(PATIENCE)
         except weir.TimeoutError as error:
             yield f"a leak of work that does not end: {error}"
-        except weir.FaultError:
-            pass
+        except weir.FaultError:  # what the failed work uses is let go only after this
+            with contextlib.suppress(weir.Error):
+                device.recover(PATIENCE, force=True, whole_device=True, leases=True)
     gc.collect()
     for thing in gc.get_objects():
         is_held = issubclass(type(thing), weir.Stream) and thing._owner is not None and thing._is_open()
@@ -86,7 +88,7 @@ def weir_device(weir_runtime: weir.Runtime) -> weir.Device:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     outcome = yield
-    if outcome.excinfo is None and (opened := item.stash.get(_RUNTIME, None)) is not None and opened[0]._state.is_open:
+    if outcome.excinfo is None and (opened := item.stash.get(_RUNTIME, None)) is not None:
         try:
             _fail_for([*_mistakes(*opened)], opened[0])
             item.stash[_PASSED] = True

@@ -1,5 +1,6 @@
 """Kernels, hangs and faults on the simulator, for testing code without a card."""
 
+import traceback
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -62,7 +63,7 @@ def launch(native: int, kernel: Callable[..., object], *arguments: object) -> in
         try:
             kernel(*arguments)
         except BaseException:
-            logger.exception("a simulated kernel has raised")
+            logger.error("a simulated kernel has raised\n%s", traceback.format_exc())  # a record would keep its frames
             return True
         return False
 

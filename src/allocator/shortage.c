@@ -1,0 +1,138 @@
+/* When the driver has no memory: trying again, waiting for freed blocks, and saying where the memory is. */
+#include <weir/observe.h>
+
+#include "allocator/state.h"
+
+#define MIB ((size_t)1 << 20)
+
+/* Attempts are repeated only while other threads change the cache. */
+enum { MOST_NAMED = 8, MOST_ATTEMPTS = 32 };
+
+/* ---- The message ---- */
+
+typedef struct {
+    size_t idle;
+    size_t in_graphs;
+    size_t count;
+    struct {
+        weir_stream_t stream;
+        size_t bytes;
+    } waits[MOST_NAMED];
+} tally_t;
+
+static void count_wait(tally_t *tally, weir_stream_t stream, size_t bytes) {
+    size_t i = 0;
+    while (i < tally->count && tally->waits[i].stream.id != stream.id) i++;
+    if (i == MOST_NAMED) return;
+    if (i == tally->count) tally->waits[tally->count++].stream = stream;
+    tally->waits[i].bytes += bytes;
+}
+
+static void count_block(tally_t *tally, const weir__block_t *block) {
+    if (block->state == WEIR_BLOCK_ALLOCATED) return;
+    if (block->graph != 0) {
+        tally->in_graphs += block->size;
+    } else if (block->state == WEIR_BLOCK_WAITING) {
+        for (size_t i = 0; i < block->use_count; i++) count_wait(tally, block->uses[i], block->size);
+    } else if (block->pool->entry.key != 0) {
+        count_wait(tally, (weir_stream_t){block->pool->entry.key}, block->size);
+    } else {
+        tally->idle += block->size;
+    }
+}
+
+static double in_mib(uint64_t bytes) {
+    return (double)bytes / (double)MIB;
+}
+
+static weir_status_t report_shortage(weir__allocator_t *allocator, size_t size) {
+    tally_t tally = {0};
+    weir__mutex_lock(&allocator->lock);
+    allocator->cache.stats.failures++;
+    weir_allocator_stats_t stats = allocator->cache.stats;
+    WEIR__EACH_LINK (link, &allocator->cache.segments) {
+        WEIR__EACH_BLOCK(block, (weir__segment_t *)link) count_block(&tally, block);
+    }
+    weir__mutex_unlock(&allocator->lock);
+    weir__error_append("; %zu bytes were asked for. Of %.1f MiB reserved, %.1f are allocated, %.1f are free in pieces, "
+                       "%.1f are kept for graphs",
+                       size, in_mib(stats.reserved_bytes.current), in_mib(stats.allocated_bytes.current),
+                       in_mib(tally.idle), in_mib(tally.in_graphs));
+    weir__error_t error = *weir__error();
+    for (size_t i = 0; i < tally.count; i++) {
+        weir_stream_info_t info = {.struct_size = sizeof info};
+        bool live = weir_stream_info(tally.waits[i].stream, &info) == WEIR_OK;
+        weir__text_append(error.text, sizeof error.text, ", %.1f wait for %s%s%s", in_mib(tally.waits[i].bytes),
+                          live ? "stream \"" : "a released stream", info.name,
+                          !live                    ? ""
+                          : info.health == WEIR_OK ? "\""
+                                                   : "\" to be recovered");
+    }
+    *weir__error() = error;
+    return WEIR_ERROR_OUT_OF_MEMORY;
+}
+
+/* ---- Trying again ---- */
+
+/* Changes whenever there may be more room. */
+static uint64_t version_locked(const weir__allocator_t *allocator) {
+    const weir__cache_t *cache = &allocator->cache;
+    return cache->changes + cache->stats.allocations.allocated - cache->stats.allocations.current + allocator->limit;
+}
+
+static uint64_t version(weir__allocator_t *allocator) {
+    weir__mutex_lock(&allocator->lock);
+    uint64_t now = version_locked(allocator);
+    weir__mutex_unlock(&allocator->lock);
+    return now;
+}
+
+typedef struct {
+    weir__wanted_t *wanted;
+    weir_status_t status;
+    weir__error_t error; /* of the last attempt */
+    uint64_t version;    /* before it */
+} effort_t;
+
+static bool has_changed(const effort_t *effort) {
+    weir__allocator_t *allocator = effort->wanted->allocator;
+    return weir__fences_have_news(allocator->fences) || version(allocator) != effort->version;
+}
+
+/* True unless memory is still short. */
+static bool try_until_settled(effort_t *effort) {
+    weir__allocator_t *allocator = effort->wanted->allocator;
+    for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+        effort->version = version(allocator);
+        effort->status = weir__segments_alloc_by_all_means(effort->wanted);
+        if (effort->status != WEIR_OK) effort->error = *weir__error();
+        if (effort->status != WEIR_ERROR_OUT_OF_MEMORY || weir__exception_set_aside()) return true;
+        (void)weir__transits_await(allocator);
+        if (!has_changed(effort)) break;
+    }
+    return false;
+}
+
+static bool is_enough(bool freed, void *effort) {
+    return (freed || has_changed(effort)) && try_until_settled(effort);
+}
+
+static int call_await(void *effort, void *deadline) {
+    weir_device_t device = ((effort_t *)effort)->wanted->allocator->device;
+    return (int)weir_memory_await(device, is_enough, effort, weir__remaining(*(uint64_t *)deadline));
+}
+
+weir_status_t weir__shortage_overcome(weir__wanted_t *wanted, uint64_t deadline) {
+    weir__allocator_t *allocator = wanted->allocator;
+    effort_t effort = {.wanted = wanted};
+    weir__mutex_lock(&allocator->lock);
+    allocator->cache.stats.retries++;
+    weir__mutex_unlock(&allocator->lock);
+    if (!try_until_settled(&effort) && deadline != 0) {
+        int result = weir__call(call_await, &effort, &deadline);
+        (void)weir__exception_set_aside();
+        if (result > WEIR_ERROR_TIMEOUT) return weir__passed_on((weir_status_t)result);
+    }
+    if (effort.status != WEIR_OK) *weir__error() = effort.error;
+    return effort.status == WEIR_ERROR_OUT_OF_MEMORY ? report_shortage(allocator, wanted->size) : effort.status;
+}
