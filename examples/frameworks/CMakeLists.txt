@@ -4,7 +4,7 @@ project(weir_frameworks LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 
-find_package(weir 0.2 REQUIRED)
+find_package(weir 0.3 REQUIRED)
 find_package(Python REQUIRED COMPONENTS Interpreter)
 
 find_path(TORCH_INCLUDE_DIR c10/core/Device.h HINTS ${Python_SITEARCH}/torch/include ${Python_SITEARCH}/../../../include REQUIRED)

@@ -21,13 +21,14 @@ typedef struct { uint64_t id; } weir_allocator_t;
 /* [local] Makes an empty allocator for the device. The caller must destroy it, and allocates nothing after close. */
 WEIR_API weir_status_t weir_allocator_create(weir_device_t device, weir_allocator_t *out);
 
-/* [local] Ends the handle, and gives all its memory to weir_memory_free_after, allocated blocks included. */
+/* [local] Ends the handle, and gives all its memory to weir_memory_free_after, allocated blocks included. What
+ * a graph still uses waits for the work now on all of the device's streams. */
 WEIR_API weir_status_t weir_allocator_destroy(weir_allocator_t allocator);
 
 /* [driver] Allocates uninitialised memory, 64-byte aligned and followed by the device's block_padding, for work on the
- * stream. A size of 0 gives NULL. It is [local] when a cached block fits, and never waits for work. Before it gives
- * OUT_OF_MEMORY it returns its cache to the driver; the message then says what is allocated, and what waits for which
- * stream. */
+ * stream. A size of 0 gives NULL. It is [local] when a cached block fits, and else blocks only as weir_memory_alloc
+ * does. Before it gives OUT_OF_MEMORY it returns its cache to the driver; the message then says what is allocated, and
+ * what waits for which stream. */
 WEIR_API weir_status_t weir_allocator_alloc(weir_allocator_t allocator, weir_stream_t stream, size_t size, void **out);
 
 /* [waits] The same, but when memory is short it waits for the work behind the blocks that have been freed. It gives
@@ -61,7 +62,7 @@ WEIR_API weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator);
  * captures with the same number can reuse. Graphs may share a number if they never run at the same time. Without the
  * bracket such calls give CAPTURING in a capture that Weir began, and are unsafe in any other. */
 
-/* [local] Call it before the capture begins, so that the capture can use what is cached. `pool` is any number but 0.
+/* [driver] Call it before the capture begins, so that the capture can use what is cached. `pool` is any number but 0.
  * This and the next two may record events as weir_memory_free_after does. INVALID_ARGUMENT if a bracket is open. */
 WEIR_API weir_status_t weir_allocator_begin_graph(weir_allocator_t allocator, uint64_t pool);
 

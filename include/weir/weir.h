@@ -48,7 +48,7 @@ extern "C" {
 #endif
 
 #define WEIR_VERSION_MAJOR 0 /* the version of these headers */
-#define WEIR_VERSION_MINOR 2 /* its second number */
+#define WEIR_VERSION_MINOR 3 /* its second number */
 #define WEIR_VERSION_PATCH 0 /* and its third */
 
 /* clang-format off */
@@ -100,7 +100,7 @@ WEIR_API const char *weir_last_error(void);
 /* [local] The vendor's code (or the host function's result) behind weir_last_error(), or 0 if there was none. */
 WEIR_API int weir_last_vendor_code(void);
 
-/* [local] The library's version, such as "0.2.0". The string is static. */
+/* [local] The library's version, such as "0.3.0". The string is static. */
 WEIR_API const char *weir_version(void);
 
 /* Timeouts are relative nanoseconds. 0 does not wait, and gives WEIR_ERROR_TIMEOUT if the work is not done. */

@@ -1,13 +1,10 @@
-/* Weir for C++17. It is header-only: link weir::weir as for C, and weir::allocator if you use that.
- * The rules at the top of weir.h apply, and each member
- * blocks and fails as the C call that it names does.
+/* Weir for C++17. It is header-only: link weir::weir as for C, and weir::allocator if you use that. The rules at the
+ * top of weir.h apply, and each member blocks and fails as the C call that it names does.
  *
  * Errors.  A failure throws weir::error. Destructors do not throw.
  * Owners.  runtime, stream, event, graph and allocator own a handle, and can be moved but not copied. Each derives from
- * a
- *          `_ref` type that owns nothing, which is the one to pass around. A temporary owner gives none: it would
- * dangle. C calls. Every type converts to its C handle, so the rest of the C API is `weir::check(weir_call(object,
- * ...))`. */
+ *          a `_ref` type that owns nothing, which is the one to pass around. A temporary owner does not convert to one.
+ * C calls. Every type converts to its C handle, so the rest of the C API is `weir::check(weir_call(object, ...))`. */
 #ifndef WEIR_WEIR_HPP
 #define WEIR_WEIR_HPP
 
@@ -101,8 +98,6 @@ template <typename Handle> class handle {
     using c_type = Handle;
     /* Keep the owner in a variable, or detach it. */
     template <typename Ref, auto end> handle(const owner<Ref, end> &&) = delete;
-    /* Likewise. */
-    template <typename Ref, auto end> handle &operator=(const owner<Ref, end> &&) = delete;
     /* The C handle. */
     constexpr operator Handle() const noexcept {
         return value_;
@@ -290,17 +285,19 @@ template <typename Source, auto end> class bytes {
     size_t size_ = 0;
 };
 
-/* Memory from the driver. Its free waits, as weir_memory_free_after does, for the streams that it was allocated for. */
+/* Memory from the driver. Its free waits, as weir_memory_free_after does, for the streams that it was allocated for. If
+ * one of them is capturing, the graph may use it, so it stays until the close. */
 using memory = bytes<detail::memory_users, detail::free_after>;
 
-/* A block of a caching allocator. */
+/* A block of a caching allocator. In a capture, it can be freed only inside a bracket. */
 using block = bytes<weir_allocator_t, weir_allocator_free>;
 
 /* An event. */
 class event_ref : public handle<weir_event_t> {
   public:
     using handle::handle;
-    using handle::operator=;
+    /* Not from a temporary owner. */
+    template <auto end> event_ref &operator=(const owner<event_ref, end> &&) = delete;
     /* weir_event_record */
     void record(weir_stream_t stream) const {
         check(weir_event_record(*this, stream));
@@ -333,7 +330,8 @@ using event = owner<event_ref, weir_event_destroy>;
 class graph_ref : public handle<weir_graph_t> {
   public:
     using handle::handle;
-    using handle::operator=;
+    /* Not from a temporary owner. */
+    template <auto end> graph_ref &operator=(const owner<graph_ref, end> &&) = delete;
     /* weir_graph_launch */
     void launch(weir_stream_t stream, const char *name = nullptr, access_list accesses = {}) const {
         const weir_work_t work = accesses.describe(name);
@@ -348,7 +346,8 @@ using graph = owner<graph_ref, weir_graph_destroy>;
 class stream_ref : public handle<weir_stream_t> {
   public:
     using handle::handle;
-    using handle::operator=;
+    /* Not from a temporary owner. */
+    template <auto end> stream_ref &operator=(const owner<stream_ref, end> &&) = delete;
 
     /* weir_stream_launch of a copy of `function`, which may be move-only and is destroyed once it has run or has been
      * dropped. It takes no argument, and returns nothing or a code. An exception faults the stream with its message. */
@@ -454,7 +453,8 @@ class stream_guard {
 class allocator_ref : public handle<weir_allocator_t> {
   public:
     using handle::handle;
-    using handle::operator=;
+    /* Not from a temporary owner. */
+    template <auto end> allocator_ref &operator=(const owner<allocator_ref, end> &&) = delete;
     /* weir_allocator_alloc_wait. By default it does not wait. */
     block allocate(stream_ref user, size_t size, timeout limit = std::chrono::seconds(0)) const {
         return {*this, detail::get<void *>(weir_allocator_alloc_wait, *this, user, size, limit), size};
@@ -466,6 +466,18 @@ class allocator_ref : public handle<weir_allocator_t> {
     /* weir_allocator_erase_stream */
     void erase_stream(const block &used, stream_ref user) const {
         check(weir_allocator_erase_stream(*this, used.data(), user));
+    }
+    /* weir_allocator_begin_graph */
+    void begin_graph(uint64_t pool) const {
+        check(weir_allocator_begin_graph(*this, pool));
+    }
+    /* weir_allocator_end_graph */
+    void end_graph() const {
+        check(weir_allocator_end_graph(*this));
+    }
+    /* weir_allocator_release_graph */
+    void release_graph(uint64_t pool, const std::vector<weir_stream_t> &streams) const {
+        check(weir_allocator_release_graph(*this, pool, streams.data(), streams.size()));
     }
     /* weir_allocator_empty_cache */
     void empty_cache() const {
@@ -484,7 +496,8 @@ using allocator = owner<allocator_ref, weir_allocator_destroy>;
 class device_ref : public handle<weir_device_t> {
   public:
     using handle::handle;
-    using handle::operator=;
+    /* Not from a temporary owner. */
+    template <auto end> device_ref &operator=(const owner<device_ref, end> &&) = delete;
     /* weir_stream_acquire. By default it does not wait for a stream. */
     stream acquire(const char *name = nullptr, weir_priority_t priority = WEIR_PRIORITY_NORMAL,
                    timeout limit = std::chrono::seconds(0)) const {
@@ -550,7 +563,8 @@ class device_ref : public handle<weir_device_t> {
 class runtime_ref : public handle<weir_runtime_t> {
   public:
     using handle::handle;
-    using handle::operator=;
+    /* Not from a temporary owner. */
+    template <auto end> runtime_ref &operator=(const owner<runtime_ref, end> &&) = delete;
     /* weir_device_count */
     int device_count() const {
         return detail::get<int>(weir_device_count, *this);

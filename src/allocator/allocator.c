@@ -133,7 +133,7 @@ WEIR__OUTLINED static weir_status_t alloc_slowly(weir__allocator_t *allocator, w
     weir__mutex_lock(&allocator->lock);
     if (wanted.pointer != NULL && weir__exception_set_aside()) { /* so the caller will not get the block */
         weir__cache_free(&allocator->cache, weir__cache_block(&allocator->cache, wanted.pointer));
-    } else if (status == WEIR_OK && !weir__slot_is_live(&allocator->slot, weir__slot_id(&allocator->slot))) {
+    } else if (!weir__slot_is_live(&allocator->slot, weir__slot_id(&allocator->slot))) {
         status = weir__handle_refuse(&allocators, weir__slot_id(&allocator->slot)); /* its memory is about to go */
     } else if (status == WEIR_OK) {
         *out = wanted.pointer;
@@ -188,10 +188,19 @@ static weir_status_t use_locked(weir__allocator_t *allocator, void *pointer, wei
     return WEIR__NO_MEMORY("the block's graphs");
 }
 
+/* The same for each stream that is recorded for the block, inside a bracket. */
+static weir_status_t use_recorded_locked(weir__allocator_t *allocator, void *pointer, weir__block_t **block) {
+    weir_status_t status = WEIR_OK;
+    for (size_t i = 0; status == WEIR_OK && allocator->graph != 0 && i < (*block)->use_count; i++)
+        status = use_locked(allocator, pointer, (*block)->uses[i], block);
+    return status;
+}
+
 WEIR__OUTLINED static weir_status_t free_slowly(weir__allocator_t *allocator, void *pointer, weir__block_t *block) {
     if (block == NULL) return unlock(allocator, pointer != NULL ? refuse_pointer(pointer) : WEIR_OK);
     weir__slot_retain(&allocator->slot);
-    weir_status_t status = use_locked(allocator, pointer, (weir_stream_t){block->pool->entry.key}, &block);
+    weir_status_t status = use_locked(allocator, pointer, (weir_stream_t){block->pool->stream}, &block);
+    if (status == WEIR_OK) status = use_recorded_locked(allocator, pointer, &block);
     /* The stream may be about to capture, and could then have no fence. */
     bool precedes_capture = status == WEIR_OK && allocator->graph != 0 && block->graph == 0;
     if (status == WEIR_OK) weir__cache_free(&allocator->cache, block);
@@ -210,11 +219,15 @@ weir_status_t weir_allocator_free(weir_allocator_t allocator, void *pointer) {
 }
 
 /* A stream of another runtime would make the block's fence fail for ever. */
+static weir_status_t check_runtime(const weir__allocator_t *allocator, weir_stream_t stream) {
+    return weir__passed_on(weir_streams_compact(allocator->device, &stream, &(size_t){1}));
+}
+
 static weir_status_t check_user(const weir__allocator_t *allocator, weir_stream_t stream) {
     weir_stream_info_t info = {.struct_size = sizeof info};
     weir_status_t status = weir__passed_on(weir_stream_info(stream, &info));
     if (status != WEIR_OK || info.device.id == allocator->device.id) return status;
-    return weir__passed_on(weir_streams_compact(allocator->device, &stream, &(size_t){1}));
+    return check_runtime(allocator, stream);
 }
 
 /* Keeps a long-lived block's list from growing with each lease that has used it. Lets go of the lock meanwhile. */
@@ -272,7 +285,7 @@ weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator) {
     LOCK(locked, allocator);
     retain_and_unlock(locked);
     weir__fences_place(locked, WEIR__FENCE_ALL);
-    uint64_t last_fence = weir__transits_await(locked);
+    uint64_t last_fence = weir__transits_await(locked, WEIR_FOREVER);
     weir__fences_settle(locked, WEIR__FENCE_BLOCKS);
     return WEIR__FINISH(release(locked, weir__segments_trim(locked, last_fence)));
 }
@@ -283,7 +296,7 @@ weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator) {
 static weir_status_t set_bracket(weir__allocator_t *locked, uint64_t graph) {
     locked->graph = graph;
     retain_and_unlock(locked);
-    weir__fences_place(locked, WEIR__FENCE_ALL);
+    (graph != 0 ? weir__fences_settle : weir__fences_place)(locked, WEIR__FENCE_ALL);
     return release(locked, WEIR_OK);
 }
 
@@ -306,7 +319,7 @@ weir_status_t weir_allocator_release_graph(weir_allocator_t allocator, uint64_t 
     LOCK(locked, allocator);
     retain_and_unlock(locked);
     weir_status_t status = WEIR_OK;
-    for (size_t i = 0; i < count && status == WEIR_OK; i++) status = check_user(locked, streams[i]);
+    for (size_t i = 0; i < count && status == WEIR_OK; i++) status = check_runtime(locked, streams[i]);
     weir__mutex_lock(&locked->lock);
     if (status == WEIR_OK && (pool == 0 || pool == locked->graph))
         status = WEIR__INVALID("`pool` is 0, or its bracket is open");
@@ -360,14 +373,11 @@ static size_t describe_blocks(const weir__cache_t *cache, weir_block_info_t *out
         const weir__segment_t *segment = (weir__segment_t *)link;
         WEIR__EACH_BLOCK(block, segment) {
             char *start = (char *)segment->start + (block->entry.key - (uintptr_t)segment->start);
-            out[count++] = (weir_block_info_t){sizeof *out,
-                                               {segment->start, segment->size},
-                                               {start, block->size},
-                                               block->state == WEIR_BLOCK_ALLOCATED ? block->requested : 0,
-                                               {block->pool->entry.key},
-                                               block->graph,
-                                               block->state,
-                                               block->use_count};
+            out[count++] =
+                (weir_block_info_t){sizeof *out,           {segment->start, segment->size},
+                                    {start, block->size},  block->state == WEIR_BLOCK_ALLOCATED ? block->requested : 0,
+                                    {block->pool->stream}, block->graph,
+                                    block->state,          block->use_count};
         }
     }
     return count;

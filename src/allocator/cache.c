@@ -30,12 +30,17 @@ void weir__cache_destroy(weir__cache_t *cache) {
 
 /* ---- Pools ---- */
 
+static inline uint64_t key_of(uint64_t stream, uint64_t graph) {
+    return stream ^ graph << 24 ^ graph >> 40;
+}
+
 weir__block_pool_t *weir__block_pool_find(weir__cache_t *cache, uint64_t stream, uint64_t graph) {
     weir__block_pool_t *pool = cache->last_pool;
-    if (WEIR__LIKELY(pool != NULL && pool->entry.key == stream && pool->graph == graph)) return pool;
-    for (weir__entry_t *entry = *weir__map_bucket(&cache->pools, stream); entry != NULL; entry = entry->next) {
+    if (WEIR__LIKELY(pool != NULL && pool->stream == stream && pool->graph == graph)) return pool;
+    for (weir__entry_t *entry = *weir__map_bucket(&cache->pools, key_of(stream, graph)); entry != NULL;
+         entry = entry->next) {
         pool = (weir__block_pool_t *)entry;
-        if (entry->key == stream && pool->graph == graph) return cache->last_pool = pool;
+        if (pool->stream == stream && pool->graph == graph) return cache->last_pool = pool;
     }
     return NULL;
 }
@@ -44,7 +49,8 @@ weir__block_pool_t *weir__block_pool_retain(weir__cache_t *cache, uint64_t strea
     weir__block_pool_t *pool = weir__block_pool_find(cache, stream, graph);
     if (pool == NULL) {
         if ((pool = calloc(1, sizeof *pool)) == NULL) return NULL;
-        pool->entry.key = stream;
+        pool->entry.key = key_of(stream, graph);
+        pool->stream = stream;
         pool->graph = graph;
         weir__list_init(&pool->unfenced);
         weir__map_add(&cache->pools, &pool->entry);
@@ -55,9 +61,7 @@ weir__block_pool_t *weir__block_pool_retain(weir__cache_t *cache, uint64_t strea
 
 void weir__block_pool_release(weir__cache_t *cache, weir__block_pool_t *pool) {
     if (--pool->references > 0 || pool == &cache->idle) return;
-    weir__entry_t **link = weir__map_bucket(&cache->pools, pool->entry.key);
-    while (*link != &pool->entry) link = &(*link)->next;
-    weir__map_unlink(&cache->pools, link);
+    weir__map_remove(&cache->pools, &pool->entry);
     weir__list_remove(&pool->unfenced);
     if (cache->last_pool == pool) cache->last_pool = NULL;
     free(pool);
@@ -190,7 +194,7 @@ static void take_in(weir__cache_t *cache, weir__block_t *block, weir__block_pool
 }
 
 static bool is_idle_for(const weir__block_t *block, const weir__block_pool_t *pool) {
-    return block != NULL && block->state == WEIR_BLOCK_CACHED && block->pool->entry.key == 0 &&
+    return block != NULL && block->state == WEIR_BLOCK_CACHED && block->pool->stream == 0 &&
            (block->graph == 0 || block->graph == pool->graph);
 }
 
@@ -311,7 +315,7 @@ bool weir__block_reserve_uses(weir__block_t *block, size_t room) {
 }
 
 bool weir__block_add_use(weir__block_t *block, weir_stream_t stream) {
-    bool known = stream.id == block->pool->entry.key;
+    bool known = stream.id == block->pool->stream;
     for (size_t i = 0; i < block->use_count; i++) known = known || block->uses[i].id == stream.id;
     if (known) return true;
     if (block->use_count == block->use_room && !weir__block_reserve_uses(block, 2 * (size_t)block->use_room + 2))
@@ -349,7 +353,7 @@ void weir__cache_end_wait(weir__cache_t *cache, weir__block_t *block) {
     }
     forget_uses(block);
     cache->stats.active_bytes.current -= block->size;
-    bool is_idle = block->pool->entry.key == 0 || block->epoch < block->pool->passed;
+    bool is_idle = block->pool->stream == 0 || block->epoch < block->pool->passed;
     weir__block_pool_t *idle = is_idle ? idle_pool_for(cache, block->pool) : NULL;
     if (idle != NULL) move_to(cache, block, idle);
     merge_and_cache(cache, block);
@@ -416,14 +420,25 @@ static bool add_uses(weir__cache_t *cache, uint64_t graph, const weir_stream_t *
     return added;
 }
 
+/* Moves a block that is not cached from a graph's pool to its stream's own. */
+static bool make_ordinary(weir__cache_t *cache, weir__block_t *block) {
+    weir__block_pool_t *before = block->pool;
+    weir__block_pool_t *pool = before->stream != 0 ? weir__block_pool_retain(cache, before->stream, 0) : &cache->idle;
+    if (pool == NULL) return false;
+    if (pool == &cache->idle) pool->references++;
+    block->pool = pool;
+    weir__block_pool_release(cache, before);
+    return true;
+}
+
 bool weir__cache_release_graph(weir__cache_t *cache, uint64_t graph, const weir_stream_t *streams, size_t count) {
     if (!add_uses(cache, graph, streams, count)) return false;
     WEIR__EACH_LINK (link, &cache->segments) {
         WEIR__EACH_BLOCK(block, (weir__segment_t *)link) {
             if (!is_owned_by(block, graph)) continue;
+            if (block->pool->graph == graph && !make_ordinary(cache, block)) return false;
             remove_owner(block, graph);
-            if (block->pool->graph == graph)
-                block->pool->graph = 0; /* a second ordinary pool of its stream does no harm */
+            if (block->state == WEIR_BLOCK_WAITING) stamp(cache, block); /* its own stream may have launches too */
             if (block->state == WEIR_BLOCK_HELD) set_aside(cache, block);
         }
     }
@@ -453,8 +468,7 @@ bool weir__segment_is_free(const weir__segment_t *segment, uint64_t last_fence) 
     WEIR__EACH_BLOCK(block, segment) {
         const weir__block_pool_t *pool = block->pool;
         bool is_pending = block->epoch < pool->epoch && pool->last_fence <= last_fence;
-        if (block->state != WEIR_BLOCK_CACHED || block->graph != 0 || (pool->entry.key != 0 && !is_pending))
-            return false;
+        if (block->state != WEIR_BLOCK_CACHED || block->graph != 0 || (pool->stream != 0 && !is_pending)) return false;
     }
     return true;
 }

@@ -41,7 +41,8 @@ typedef struct weir__block {
 } weir__block_t;
 
 typedef struct weir__block_pool {
-    weir__entry_t entry; /* its key is the stream's id */
+    weir__entry_t entry; /* its key is made of the next two */
+    uint64_t stream;
     uint64_t graph;
     uint64_t epoch;        /* how many fences it has had */
     uint64_t passed;       /* and how many of those have been passed */
@@ -89,7 +90,7 @@ weir__block_pool_t *weir__block_pool_retain(weir__cache_t *cache, uint64_t strea
 void weir__block_pool_release(weir__cache_t *cache, weir__block_pool_t *pool);
 
 static inline void weir__block_pool_want_fence(weir__cache_t *cache, weir__block_pool_t *pool) {
-    if (pool->entry.key != 0 && weir__list_is_empty(&pool->unfenced))
+    if (pool->stream != 0 && weir__list_is_empty(&pool->unfenced))
         weir__list_append(&cache->unfenced_pools, &pool->unfenced);
 }
 

@@ -3,8 +3,6 @@
 
 #include "allocator/state.h"
 
-#define TRANSIT_PATIENCE WEIR_MS(250)
-
 typedef struct fence {
     struct fence *next;
     struct weir__fences *fences; /* held until it is passed */
@@ -55,7 +53,7 @@ static bool place_locked(weir__allocator_t *allocator, weir__block_t *block, wei
     fence_t *fence = malloc(sizeof *fence + count * sizeof *fence->streams);
     if (fence == NULL) return false;
     *fence = (fence_t){NULL, allocator->fences, block, pool, block != NULL ? 0 : pool->epoch++};
-    for (size_t i = 0; i < count; i++) fence->streams[i].id = block != NULL ? block->uses[i].id : pool->entry.key;
+    for (size_t i = 0; i < count; i++) fence->streams[i].id = block != NULL ? block->uses[i].id : pool->stream;
     if (block != NULL) block->waits_again = false;
     atomic_fetch_add(&allocator->fences->references, 1);
     weir__transit_t transit;
@@ -156,14 +154,14 @@ void weir__fences_settle(weir__allocator_t *allocator, weir__fencing_t which) {
     }
 }
 
-uint64_t weir__transits_await(weir__allocator_t *allocator) {
+uint64_t weir__transits_await(weir__allocator_t *allocator, uint64_t deadline) {
     uint64_t start = uv_hrtime();
     weir__mutex_lock(&allocator->lock);
     uint64_t last = allocator->transit_count;
     for (bool patient = true; patient && !weir__list_is_empty(&allocator->transits) &&
                               ((weir__transit_t *)allocator->transits.next)->number <= last;) {
         weir__mutex_unlock(&allocator->lock);
-        patient = weir__pause(start, start + TRANSIT_PATIENCE);
+        patient = weir__pause(start, weir__min(deadline, start + WEIR__TRANSIT_PATIENCE));
         weir__mutex_lock(&allocator->lock);
     }
     weir__mutex_unlock(&allocator->lock);

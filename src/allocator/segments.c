@@ -35,19 +35,46 @@ static size_t drop_repeats(weir_stream_t *streams, size_t count) {
     return kept;
 }
 
-static weir_status_t free_segment(weir_device_t device, const weir__segment_t *segment) {
-    size_t room = 1;
-    size_t count = 0;
-    WEIR__EACH_BLOCK(block, segment) room += 1 + block->use_count;
-    weir_stream_t *streams = malloc(room * sizeof *streams);
-    if (streams == NULL) return WEIR__NO_MEMORY("a segment's streams");
-    WEIR__EACH_BLOCK(block, segment) {
-        streams[count++].id = block->pool->entry.key;
-        for (size_t i = 0; i < block->use_count; i++) streams[count++] = block->uses[i];
+typedef struct {
+    weir_stream_t *streams;
+    size_t count;
+    size_t room;
+    bool failed;
+} users_t;
+
+static void add_user(users_t *users, weir_stream_t stream) {
+    if (users->count == users->room) {
+        weir_stream_t *grown = realloc(users->streams, (2 * users->room + 8) * sizeof *grown);
+        users->failed = users->failed || grown == NULL;
+        if (grown == NULL) return;
+        users->streams = grown;
+        users->room = 2 * users->room + 8;
     }
-    count = drop_repeats(streams, count);
-    weir_status_t status = weir__passed_on(weir_memory_free_after(device, segment->start, streams, count));
-    free(streams);
+    users->streams[users->count++] = stream;
+}
+
+static void add_visited(const weir_stream_info_t *info, void *users) {
+    add_user(users, info->stream);
+}
+
+/* A graph that has not been released may have been launched on any stream. */
+static weir_status_t free_segment(weir_device_t device, const weir__segment_t *segment) {
+    users_t users = {0};
+    bool has_graphs = false;
+    WEIR__EACH_BLOCK(block, segment) {
+        add_user(&users, (weir_stream_t){block->pool->stream});
+        for (size_t i = 0; i < block->use_count; i++) add_user(&users, block->uses[i]);
+        has_graphs = has_graphs || block->graph != 0;
+    }
+    weir_status_t status =
+        has_graphs ? weir__passed_on(weir_device_visit_streams(device, add_visited, &users)) : WEIR_OK;
+    if (users.failed || users.streams == NULL) {
+        status = WEIR__NO_MEMORY("a segment's streams");
+    } else if (status == WEIR_OK) {
+        size_t count = drop_repeats(users.streams, users.count);
+        status = weir__passed_on(weir_memory_free_after(device, segment->start, users.streams, count));
+    }
+    free(users.streams);
     return status;
 }
 
@@ -106,21 +133,23 @@ static int call_alloc(void *device, void *segment) {
     return (int)weir_memory_alloc(*(weir_device_t *)device, WEIR_MEMORY_DEVICE, range->size, &range->start);
 }
 
-/* Lets go of the lock meanwhile. */
+static weir_status_t check_limit_locked(const weir__allocator_t *allocator, size_t size) {
+    if (allocator->limit == 0 || allocator->cache.stats.reserved_bytes.current + size <= allocator->limit)
+        return WEIR_OK;
+    return WEIR__FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the allocator's limit is %" PRIu64 " bytes", allocator->limit);
+}
+
+/* Lets go of the lock meanwhile, so another thread may have reached the limit by the end. */
 static weir_status_t reserve_locked(weir__allocator_t *allocator, weir__range_t *segment) {
-    uint64_t total = allocator->cache.stats.reserved_bytes.current + allocator->arriving + segment->size;
-    if (allocator->limit != 0 && total > allocator->limit)
-        return WEIR__FAIL(WEIR_ERROR_OUT_OF_MEMORY, "the allocator's limit is %" PRIu64 " bytes", allocator->limit);
+    if (check_limit_locked(allocator, segment->size) != WEIR_OK) return WEIR_ERROR_OUT_OF_MEMORY;
     weir__transit_t transit;
     weir__transit_begin_locked(allocator, &transit);
-    allocator->arriving += segment->size;
     weir__mutex_unlock(&allocator->lock);
     int result = weir__call(call_alloc, &allocator->device, segment);
     (void)weir__exception_set_aside();
     weir__mutex_lock(&allocator->lock);
-    allocator->arriving -= segment->size;
     weir__transit_end_locked(&transit);
-    if (segment->start != NULL) return WEIR_OK;
+    if (segment->start != NULL) return check_limit_locked(allocator, segment->size);
     return result != WEIR__THREW ? weir__passed_on((weir_status_t)result) : WEIR__NO_MEMORY("a segment");
 }
 
@@ -138,9 +167,9 @@ static weir_status_t alloc_fresh(weir__wanted_t *wanted, size_t reserve) {
         allocator->unsearched.bytes += reserve;
     }
     weir__mutex_unlock(&allocator->lock);
-    if (added || status != WEIR_OK) return status;
-    (void)weir_memory_free(allocator->device, segment.start);
-    return WEIR__NO_MEMORY("a segment");
+    if (added) return WEIR_OK;
+    if (segment.start != NULL) (void)weir_memory_free(allocator->device, segment.start);
+    return status != WEIR_OK ? status : WEIR__NO_MEMORY("a segment");
 }
 
 static bool is_search_due(weir__allocator_t *allocator, size_t reserve) {

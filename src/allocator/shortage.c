@@ -6,7 +6,7 @@
 #define MIB ((size_t)1 << 20)
 
 /* Attempts are repeated only while other threads change the cache. */
-enum { MOST_NAMED = 8, MOST_ATTEMPTS = 32 };
+enum { MOST_NAMED = 8, MOST_ATTEMPTS = 32, MOST_WAITS = 4096 };
 
 /* ---- The message ---- */
 
@@ -34,8 +34,8 @@ static void count_block(tally_t *tally, const weir__block_t *block) {
         tally->in_graphs += block->size;
     } else if (block->state == WEIR_BLOCK_WAITING) {
         for (size_t i = 0; i < block->use_count; i++) count_wait(tally, block->uses[i], block->size);
-    } else if (block->pool->entry.key != 0) {
-        count_wait(tally, (weir_stream_t){block->pool->entry.key}, block->size);
+    } else if (block->pool->stream != 0) {
+        count_wait(tally, (weir_stream_t){block->pool->stream}, block->size);
     } else {
         tally->idle += block->size;
     }
@@ -89,6 +89,7 @@ static uint64_t version(weir__allocator_t *allocator) {
 
 typedef struct {
     weir__wanted_t *wanted;
+    uint64_t patience; /* until when it waits for other threads */
     weir_status_t status;
     weir__error_t error; /* of the last attempt */
     uint64_t version;    /* before it */
@@ -107,29 +108,56 @@ static bool try_until_settled(effort_t *effort) {
         effort->status = weir__segments_alloc_by_all_means(effort->wanted);
         if (effort->status != WEIR_OK) effort->error = *weir__error();
         if (effort->status != WEIR_ERROR_OUT_OF_MEMORY || weir__exception_set_aside()) return true;
-        (void)weir__transits_await(allocator);
+        (void)weir__transits_await(allocator, effort->patience);
         if (!has_changed(effort)) break;
     }
     return false;
 }
 
-static bool is_enough(bool freed, void *effort) {
-    return (freed || has_changed(effort)) && try_until_settled(effort);
+static bool is_destroyed(const weir__allocator_t *allocator) {
+    return !weir__slot_is_live(&allocator->slot, weir__slot_id(&allocator->slot));
 }
 
-static int call_await(void *effort, void *deadline) {
-    weir_device_t device = ((effort_t *)effort)->wanted->allocator->device;
-    return (int)weir_memory_await(device, is_enough, effort, weir__remaining(*(uint64_t *)deadline));
+static bool is_enough(bool freed, void *effort) {
+    return is_destroyed(((effort_t *)effort)->wanted->allocator) ||
+           ((freed || has_changed(effort)) && try_until_settled(effort));
+}
+
+/* Whether the request would fit, but for work and for the places of the blocks. */
+static bool might_fit(const weir__wanted_t *wanted) {
+    weir__allocator_t *allocator = wanted->allocator;
+    uint64_t free_bytes = 0;
+    (void)weir_memory_info(allocator->device, &free_bytes, &(uint64_t){0});
+    weir__mutex_lock(&allocator->lock);
+    uint64_t most = allocator->cache.stats.reserved_bytes.current + free_bytes;
+    if (allocator->limit != 0) most = weir__min(most, allocator->limit);
+    bool fits = allocator->cache.stats.allocated_bytes.current + wanted->size <= most;
+    weir__mutex_unlock(&allocator->lock);
+    return fits;
+}
+
+/* One wait is for the fences that were there at its start. */
+static int wait_for_fences(void *arg, void *deadline) {
+    effort_t *effort = arg;
+    weir__allocator_t *allocator = effort->wanted->allocator;
+    weir_status_t status = WEIR_NOT_READY;
+    for (int i = 0; i < MOST_WAITS && status == WEIR_NOT_READY; i++) {
+        uint64_t before = effort->version;
+        status = weir_memory_await(allocator->device, is_enough, effort, weir__remaining(*(uint64_t *)deadline));
+        if (status != WEIR_NOT_READY || version(allocator) == before || !might_fit(effort->wanted)) break;
+        if (weir__remaining(*(uint64_t *)deadline) == 0) break;
+    }
+    return (int)status;
 }
 
 weir_status_t weir__shortage_overcome(weir__wanted_t *wanted, uint64_t deadline) {
     weir__allocator_t *allocator = wanted->allocator;
-    effort_t effort = {.wanted = wanted};
+    effort_t effort = {.wanted = wanted, .patience = weir__max(deadline, weir__deadline(WEIR__TRANSIT_PATIENCE))};
     weir__mutex_lock(&allocator->lock);
     allocator->cache.stats.retries++;
     weir__mutex_unlock(&allocator->lock);
     if (!try_until_settled(&effort) && deadline != 0) {
-        int result = weir__call(call_await, &effort, &deadline);
+        int result = weir__call(wait_for_fences, &effort, &deadline);
         (void)weir__exception_set_aside();
         if (result > WEIR_ERROR_TIMEOUT) return weir__passed_on((weir_status_t)result);
     }

@@ -17,7 +17,6 @@ typedef struct {
     struct weir__fences *fences;
     uint64_t graph;        /* of the open bracket, or 0; the lock guards this and the rest */
     uint64_t limit;        /* on reserved bytes, or 0 */
-    size_t arriving;       /* bytes that the driver is being asked for */
     weir__link_t transits; /* oldest first */
     uint64_t transit_count;
     struct {
@@ -41,8 +40,10 @@ static inline void weir__transit_end_locked(weir__transit_t *transit) {
     weir__list_remove(&transit->link);
 }
 
-/* Waits briefly for those that are under way, and gives the number of the last. */
-uint64_t weir__transits_await(weir__allocator_t *allocator);
+#define WEIR__TRANSIT_PATIENCE WEIR_MS(250)
+
+/* Waits at most that long for those that are under way, and gives the number of the last. */
+uint64_t weir__transits_await(weir__allocator_t *allocator, uint64_t deadline);
 
 /* weir_memory_collect. It runs the program's deferred callbacks, whose exception is set aside until the public call
  * ends. */

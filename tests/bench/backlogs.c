@@ -118,11 +118,9 @@ static void frees_in_a_capture(size_t count) {
         must(weir_allocator_record_stream(allocator, blocks[i], bench.streams[0]));
     }
     started = thread_time();
-    must(weir_allocator_begin_graph(allocator, 1));
     must(weir_capture_begin(bench.streams[0], 0));
     while (count-- > 0) must(weir_allocator_free(allocator, blocks[count]));
     must(weir_capture_end(bench.streams[0], &graph));
-    must(weir_allocator_end_graph(allocator));
     free((void *)blocks);
 }
 

@@ -1,6 +1,7 @@
 /* The caching allocator, on the backend that the arguments name. */
 #include <string.h>
 #include <weir/allocator.h>
+#include <weir/observe.h>
 
 #include "rig.h"
 
@@ -435,6 +436,102 @@ CASE(a_release_counts_for_a_block_that_was_waiting_already) {
     ok(weir_allocator_destroy(allocator));
 }
 
+/* Captured on `a`, and not yet released. */
+static char *output_of_graph(size_t size) {
+    ok(weir_allocator_begin_graph(allocator, 1));
+    ok(weir_capture_begin(a, 0));
+    char *output = take(a, size);
+    ok(weir_stream_copy(a, output, output + 64, 64, WEIR_COPY_ON_DEVICE));
+    (void)end_capture(a);
+    ok(weir_allocator_end_graph(allocator));
+    return output;
+}
+
+CASE(a_release_counts_the_own_stream_of_a_block_whose_fence_was_refused) {
+    need(WEIR_CAP_CAPTURE);
+    begin();
+    char *output = output_of_graph(20 * MIB);
+    ok(weir_allocator_record_stream(allocator, output, b));
+    ok(weir_capture_begin(b, 0));
+    give(output);
+    ok(weir_allocator_empty_cache(allocator));
+    (void)gate(a);
+    ok(weir_allocator_release_graph(allocator, 1, &a, 1));
+    (void)end_capture(b);
+    for (int i = 0; i < 2; i++) assert_false(can_have(b, output));
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_destroy_frees_a_graphs_memory_behind_its_launches) {
+    need(WEIR_CAP_CAPTURE);
+    begin();
+    weir_allocation_info_t found = {.struct_size = sizeof found};
+    char *output = output_of_graph(20 * MIB);
+    give(output);
+    (void)gate(b);
+    ok(weir_allocator_destroy(allocator));
+    ok(weir_memory_collect(rig.device));
+    ok(weir_memory_find(rig.runtime, output, &found));
+    assert_ptr_equal(found.start, output);
+}
+
+CASE(a_block_that_is_freed_while_a_recorded_stream_captures_is_the_graphs) {
+    need(WEIR_CAP_CAPTURE);
+    begin();
+    char *block = take(a, 20 * MIB);
+    ok(weir_allocator_record_stream(allocator, block, b));
+    ok(weir_allocator_begin_graph(allocator, 1));
+    ok(weir_capture_begin(b, 0));
+    give(block);
+    (void)end_capture(b);
+    ok(weir_allocator_end_graph(allocator));
+    assert_false(can_have(a, block));
+    ok(weir_stream_release(b));
+    ok(weir_allocator_release_graph(allocator, 1, &b, 1));
+    assert_true(can_have(a, block));
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_stream_has_one_cache_after_its_graphs_are_released) {
+    need(WEIR_CAP_CAPTURE);
+    begin();
+    char *block = take(a, 20 * MIB);
+    (void)output_of_graph(400);
+    ok(weir_allocator_release_graph(allocator, 1, NULL, 0));
+    (void)gate(a);
+    give(block);
+    assert_true(can_have(a, block));
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_wait_follows_a_released_import) {
+    need_steering();
+    need_that(has_safe_events(), "events of Weir's own");
+    begin();
+    void *pointer = NULL;
+    weir_stream_t owner = acquire_on(guest_device(), "owner");
+    ok(weir_stream_import(rig.device, native_of(owner), &a));
+    ok(weir_allocator_set_limit(allocator, 20 * MIB));
+    char *block = take(a, 20 * MIB);
+    gate_t *closed = gate(owner);
+    ok(weir_stream_release(a));
+    give(block);
+    uint64_t began = uv_hrtime();
+    expect(WEIR_ERROR_OUT_OF_MEMORY, weir_allocator_alloc_wait(allocator, b, MIB, WEIR_MS(30), &pointer));
+    assert_true(uv_hrtime() - began >= WEIR_MS(30));
+    open_gate(closed);
+    ok(wait_for_20_mib(&pointer));
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_destroy_ends_a_wait) {
+    (void)fill_to_the_limit();
+    task_t *task = start(wait_for_20_mib, &(void *){NULL});
+    eventually(stats().retries == 1);
+    ok(weir_allocator_destroy(allocator));
+    expect(WEIR_ERROR_STALE_HANDLE, finish(task));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(a_block_serves_its_own_stream_at_once_and_without_the_driver),
@@ -457,6 +554,12 @@ int main(int argc, char **argv) {
         TEST(a_capture_can_use_what_its_warm_up_has_freed),
         TEST(graphs_that_share_a_pool_share_their_temporaries),
         TEST(a_release_counts_for_a_block_that_was_waiting_already),
+        TEST(a_release_counts_the_own_stream_of_a_block_whose_fence_was_refused),
+        TEST(a_destroy_frees_a_graphs_memory_behind_its_launches),
+        TEST(a_block_that_is_freed_while_a_recorded_stream_captures_is_the_graphs),
+        TEST(a_stream_has_one_cache_after_its_graphs_are_released),
+        TEST(a_wait_follows_a_released_import),
+        TEST(a_destroy_ends_a_wait),
     };
     choose_backend(argc, argv);
     return cmocka_run_group_tests_name("allocator", tests, NULL, NULL);

@@ -40,6 +40,7 @@ static_assert(!std::is_convertible_v<weir::stream, weir::stream_ref> &&
               !std::is_assignable_v<weir::event_ref &, weir::event>);
 static_assert(!std::is_convertible_v<weir::runtime, weir_runtime_t> &&
               !std::is_convertible_v<const weir::graph, weir::graph_ref>);
+static_assert(std::is_assignable_v<weir::stream_ref &, weir_stream_t>);
 static_assert(!std::is_copy_constructible_v<weir::block> && std::is_nothrow_move_assignable_v<weir::memory>);
 static_assert(sizeof(weir::event) == sizeof(weir_event_t));
 static_assert(weir::timeout(1500us) == 1500000 && weir::timeout(0.5s) == WEIR_MS(500) && weir::timeout(-1s) == 0);

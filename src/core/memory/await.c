@@ -14,7 +14,9 @@ static weir_status_t add_end(ends_t *ends, weir__stream_t *stream) {
     if (grown == NULL) return WEIR__NO_MEMORY("the streams to wait for");
     ends->points = grown;
     weir__stream_lock(stream);
-    grown[ends->count++] = weir__timeline_end_locked(weir__timeline_retain(stream->timeline));
+    weir__sync_point_t end = weir__timeline_end_locked(weir__timeline_retain(stream->timeline));
+    end.value = weir__max(end.value, weir__timeline_released_end_locked(end.timeline).value);
+    grown[ends->count++] = end;
     weir__stream_unlock(stream);
     return WEIR_OK;
 }

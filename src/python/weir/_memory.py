@@ -85,7 +85,7 @@ class Buffer(Closing):
     def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
         """The consumer's stream waits for the streams that have used the buffer; without one, the caller does."""
         memory, (kind, index) = self._memory(), self.__dlpack_device__()
-        if stream is None and kind != CUDA or stream == PER_THREAD_STREAM:
+        if (stream is None and kind != CUDA) or stream == PER_THREAD_STREAM:
             self._order(None)
         elif stream != -1:
             with self.device.join(0 if stream in (None, LEGACY_STREAM) else stream, watch=False) as theirs:
@@ -94,7 +94,7 @@ class Buffer(Closing):
         return tensor.__dlpack__(**options)
 
     def _order(self, consumer: Stream | None) -> None:
-        """Put the consumer, or else the caller, behind the streams that have used it. The caller waits for closed ones."""
+        """Put the consumer, or else the caller, behind the streams that have used it. Closed ones block the caller."""
         closed = []
         for handle, reference in list(self._memory().users.items()):
             if (user := reference()) is None or not user._is_open():
