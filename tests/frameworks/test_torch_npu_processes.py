@@ -67,6 +67,14 @@ def test_a_failed_launch_that_torch_npu_tells_only_weir_of_is_logged_and_kept():
     assert done.stdout == "True\nTrue\n" and "launch queue has failed" in done.stderr
 
 
+def test_the_readmes_example_runs():
+    source = """
+        import runpy
+        runpy.run_path("../../examples/torch_npu_first_steps.py")
+    """
+    assert run_source(source).stdout == "[2.0, 2.0, 2.0, 2.0]\n"
+
+
 @pytest.mark.parametrize("trouble", ["x.fill_(FAULTS)", "Gate().hold_kernel(x); [x.add_(1) for _ in range(3000)]"])
 def test_the_example_recovers_and_computes_on(trouble):
     source = f"""
