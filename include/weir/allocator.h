@@ -62,7 +62,8 @@ WEIR_API weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator);
  * captures with the same number can reuse. Graphs may share a number if they never run at the same time. Without the
  * bracket such calls give CAPTURING in a capture that Weir began, and are unsafe in any other. */
 
-/* [driver] Call it before the capture begins, so that the capture can use what is cached. `pool` is any number but 0.
+/* [local] Call it before the capture begins, so that the capture can use what is cached; outside a host function it
+ * collects, as weir_memory_collect does. `pool` is any number but 0.
  * This and the next two may record events as weir_memory_free_after does. INVALID_ARGUMENT if a bracket is open. */
 WEIR_API weir_status_t weir_allocator_begin_graph(weir_allocator_t allocator, uint64_t pool);
 

@@ -125,6 +125,9 @@ WEIR_API weir_status_t weir_memory_hold(weir_device_t device, void *pointer, wei
 /* [local] Ends a hold, also after the close. The last one of a closed runtime has a thread free what they kept. */
 WEIR_API weir_status_t weir_hold_release(weir_hold_t hold);
 
+/* [local] WOULD_DEADLOCK in a callback that may make only [local] calls, and else OK. */
+WEIR_API weir_status_t weir_check_may_block(void);
+
 /* [local] Whether the handle is live. It takes no lock. */
 WEIR_API bool weir_stream_is_live(weir_stream_t stream);
 

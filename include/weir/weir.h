@@ -12,7 +12,8 @@
  *            this version does not know must be zero in an input, and are zeroed in an output.
  * Failures.  A call that fails changes nothing and leaves its outputs alone, unless it says otherwise. Any call may
  *            give WEIR_ERROR_OUT_OF_MEMORY, and any that uses the driver may give the driver's error.
- * Contexts.  A call binds the device that it needs, and puts back the vendor context that the thread had.
+ * Contexts.  A call binds the device that it needs, and puts back the vendor context that the thread had. On Ascend,
+ *            a thread that had none keeps that device's.
  * Capture.   While a stream captures a graph, whoever began that, a call that cannot be replayed gives
  *            WEIR_ERROR_CAPTURING. "Graphs", below, lists them.
  * Throwing.  A callback that runs on the caller's thread may throw a C++ exception. Weir finishes the call, and the
@@ -25,8 +26,8 @@
  *              [driver]   may call the driver, and does not wait for the device's work;
  *              [enqueues] may block where the driver cannot queue the work or make the stream at once, and while the
  *                         stream is being rebuilt. After `enqueue_timeout` it gives TIMEOUT, and has enqueued nothing;
- *              [waits]    waits up to its timeout, and is woken by a fault, an abort, a stop or a close.
- *            Host functions, `dropped` callbacks and the log callback may make only [local] calls; the others give
+ *              [waits]    waits up to its timeout or the time that it names, and is woken by a fault, an abort, a stop
+ * or a close. Host functions, `dropped` callbacks and the log callback may make only [local] calls; the others give
  *            WEIR_ERROR_WOULD_DEADLOCK there. Only a [waits] call is sure to end: the others may be stuck inside the
  *            vendor's own call, as they are while the driver's queue is full.
  */
@@ -227,7 +228,7 @@ WEIR_API weir_status_t weir_device_synchronize(weir_device_t device, uint64_t ti
 WEIR_API weir_status_t weir_current_device(weir_runtime_t runtime, weir_device_t *out);
 
 /* [driver] Chooses this thread's device, and leaves the vendor's context bound so that the caller can launch kernels.
- * No other call leaves one bound. `flags` is 0 or WEIR_DEVICE_LAZY. */
+ * `flags` is 0 or WEIR_DEVICE_LAZY. */
 WEIR_API weir_status_t weir_set_current_device(weir_device_t device, uint32_t flags);
 
 /* ---- Stream pool ---- */
@@ -447,8 +448,9 @@ WEIR_API weir_status_t weir_stream_submit(weir_stream_t stream, weir_submit_fn f
  * once; after a failure, such as the stream's fault, neither does. */
 WEIR_API weir_status_t weir_stream_launch(weir_stream_t stream, weir_host_fn fn, void *arg, const weir_work_t *work);
 
-/* [driver] OK if all work on the stream is done, NOT_READY, or the stream's fault. It never sleeps. Where the vendor's
- * query cannot tell, a worker thread asks instead: the answer may lag, and the call spins for it, 5 ms at the most. */
+/* [driver] OK if all work on the stream is done, NOT_READY, or the stream's fault. It sleeps only for a flush. Where
+ * the vendor's query cannot tell, a worker thread asks instead: the answer may lag, and the call spins for it, 5 ms at
+ * the most. */
 WEIR_API weir_status_t weir_stream_query(weir_stream_t stream);
 
 /* [waits] Waits for the work now on the stream. Gives OK, TIMEOUT or the stream's fault. */

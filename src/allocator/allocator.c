@@ -149,23 +149,26 @@ static inline void *alloc_quickly(weir__allocator_t *locked, weir_stream_t strea
     return pool != NULL ? weir__cache_alloc(&locked->cache, pool, size) : NULL;
 }
 
+/* Lets go of the lock. */
+static inline weir_status_t alloc(weir__allocator_t *locked, weir_stream_t stream, size_t size, uint64_t timeout,
+                                  void **out) {
+    void *pointer = alloc_quickly(locked, stream, size);
+    if (pointer == NULL) return alloc_slowly(locked, stream, size, timeout, out);
+    *out = pointer;
+    return unlock(locked, WEIR_OK);
+}
+
 weir_status_t weir_allocator_alloc(weir_allocator_t allocator, weir_stream_t stream, size_t size, void **out) {
     WEIR__REQUIRE(out);
     LOCK(locked, allocator);
-    void *pointer = alloc_quickly(locked, stream, size);
-    if (pointer == NULL) return WEIR__FINISH(alloc_slowly(locked, stream, size, 0, out));
-    *out = pointer;
-    return unlock(locked, WEIR_OK);
+    return WEIR__FINISH(alloc(locked, stream, size, 0, out));
 }
 
 weir_status_t weir_allocator_alloc_wait(weir_allocator_t allocator, weir_stream_t stream, size_t size, uint64_t timeout,
                                         void **out) {
     WEIR__REQUIRE(out);
     LOCK(locked, allocator);
-    void *pointer = alloc_quickly(locked, stream, size);
-    if (pointer == NULL) return WEIR__FINISH(alloc_slowly(locked, stream, size, timeout, out));
-    *out = pointer;
-    return unlock(locked, WEIR_OK);
+    return WEIR__FINISH(alloc(locked, stream, size, timeout, out));
 }
 
 static weir_status_t refuse_pointer(const void *pointer) {

@@ -119,6 +119,7 @@ weir_status_t weir_monitor_stop(weir_monitor_t monitor) {
         return WEIR__FINISH(
             WEIR__FAIL(WEIR_ERROR_WOULD_DEADLOCK, "this callback runs on a thread that the call waits for"));
     }
+    if (weir__passed_on(weir_check_may_block()) != WEIR_OK) return WEIR__FINISH(WEIR_ERROR_WOULD_DEADLOCK);
     RETAIN_MONITOR(handle, monitor);
     weir_status_t status = weir__slot_invalidate(&handle->slot) ? stop(handle->state, false)
                                                                 : weir__handle_refuse(&weir__monitors, monitor.id);
@@ -206,6 +207,7 @@ weir_status_t weir_monitor_start(weir_runtime_t runtime, const weir_monitor_opti
     weir_monitor_options_t settings;
     weir__monitor_handle_t *handle = NULL;
     weir_status_t status = weir__passed_on(weir_device_count(runtime, &(int){0}));
+    if (status == WEIR_OK) status = weir__passed_on(weir_check_may_block());
     if (status == WEIR_OK)
         status = weir__struct_read(&settings, sizeof settings, options,
                                    WEIR__SIZE_THROUGH(weir_monitor_options_t, stall_timeout));

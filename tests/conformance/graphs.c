@@ -290,6 +290,29 @@ CASE(the_race_checker_applies_a_captures_accesses_to_each_launch) {
     assert_int_equal(count_races(), 2);
 }
 
+CASE(a_native_event_from_a_capture_makes_a_stream_join_it) {
+    need(WEIR_CAP_CAPTURE);
+    weir_stream_t first = acquire("first");
+    weir_stream_t side = acquire("side");
+    char *bytes = allocate(WEIR_MEMORY_DEVICE, 128);
+    char result[64] = {0};
+    weir_event_t fork = new_event(WEIR_EVENT_NATIVE);
+    void *native = NULL;
+    ok(weir_stream_fill(first, bytes, 7, 64));
+    ok(weir_stream_synchronize(first, LONG));
+    ok(weir_capture_begin(first, 0));
+    ok(weir_event_record(fork, first));
+    ok(weir_event_native(fork, &native));
+    ok(weir_stream_wait_native(side, native));
+    expect(WEIR_ERROR_CAPTURING, weir_stream_query(side));
+    ok(weir_stream_copy(side, bytes + 64, bytes, 64, WEIR_COPY_ON_DEVICE));
+    ok(weir_stream_wait_stream(first, side));
+    ok(weir_graph_launch(end_capture(first), side, NULL));
+    ok(weir_stream_copy(side, result, bytes + 64, 64, WEIR_COPY_TO_HOST));
+    ok(weir_stream_synchronize(side, LONG));
+    assert_int_equal(result[63], 7);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(the_capability_says_whether_a_capture_can_begin),
     TEST(captured_work_runs_at_each_launch_and_never_before),
@@ -306,6 +329,7 @@ static const struct CMUnitTest tests[] = {
     TEST(a_stop_during_a_capture_shows_at_its_end),
     TEST(release_and_close_discard_a_capture),
     TEST(the_race_checker_applies_a_captures_accesses_to_each_launch),
+    TEST(a_native_event_from_a_capture_makes_a_stream_join_it),
 };
 
 GROUP(graphs);

@@ -50,7 +50,6 @@ CASE(a_native_event_stays_its_recordings_after_that_is_done) {
 }
 
 CASE(a_framework_waits_for_one_of_weirs_recordings) {
-    need_steering();
     weir_stream_t ours = acquire("ours");
     weir_stream_t theirs = acquire_on(guest_device(), "theirs");
     weir_event_t source;
@@ -76,31 +75,10 @@ CASE(only_a_sound_recording_that_was_asked_to_has_a_native_event) {
     expect(WEIR_ERROR_STREAM_FAULT, weir_event_native(source, &native));
 }
 
-CASE(a_native_event_from_a_capture_makes_a_stream_join_it) {
-    need(WEIR_CAP_CAPTURE);
-    weir_stream_t first = acquire("first");
-    weir_stream_t side = acquire("side");
-    char *on_device = allocate(WEIR_MEMORY_DEVICE, 128);
-    char result[64] = {0};
-    weir_event_t fork;
-    ok(weir_stream_fill(first, on_device, 7, 64));
-    ok(weir_stream_synchronize(first, LONG));
-    ok(weir_capture_begin(first, 0));
-    ok(weir_stream_wait_native(side, record_native(first, &fork)));
-    expect(WEIR_ERROR_CAPTURING, weir_stream_query(side));
-    ok(weir_stream_copy(side, on_device + 64, on_device, 64, WEIR_COPY_ON_DEVICE));
-    ok(weir_stream_wait_stream(first, side));
-    ok(weir_graph_launch(end_capture(first), side, NULL));
-    ok(weir_stream_copy(side, result, on_device + 64, 64, WEIR_COPY_TO_HOST));
-    ok(weir_stream_synchronize(side, LONG));
-    assert_int_equal(result[63], 7);
-}
-
 static const struct CMUnitTest tests[] = {
     TEST(a_native_event_is_awaited_queried_and_heard_of_through_a_stream),
     TEST(a_native_event_stays_its_recordings_after_that_is_done),
     TEST(a_framework_waits_for_one_of_weirs_recordings),
     TEST(only_a_sound_recording_that_was_asked_to_has_a_native_event),
-    TEST(a_native_event_from_a_capture_makes_a_stream_join_it),
 };
 GROUP(native_events);

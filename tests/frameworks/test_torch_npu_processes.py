@@ -67,12 +67,14 @@ def test_a_failed_launch_that_torch_npu_tells_only_weir_of_is_logged_and_kept():
     assert done.stdout == "True\nTrue\n" and "launch queue has failed" in done.stderr
 
 
-def test_the_readmes_example_runs():
-    source = """
-        import runpy
-        runpy.run_path("../../examples/torch_npu_first_steps.py")
+def test_the_readmes_example_runs(tmp_path):
+    source = f"""
+        import os, runpy
+        os.chdir({str(tmp_path)!r})
+        runpy.run_path({str(HERE.parents[1] / "examples/torch_npu_first_steps.py")!r})
     """
     assert run_source(source).stdout == "[2.0, 2.0, 2.0, 2.0]\n"
+    assert list(tmp_path.glob("run/weir-status-*.json"))
 
 
 @pytest.mark.parametrize("trouble", ["x.fill_(FAULTS)", "Gate().hold_kernel(x); [x.add_(1) for _ in range(3000)]"])

@@ -51,6 +51,7 @@ typedef enum {
     X(allocator_visit, LOCAL, w.allocator, ignore_block, NULL) \
     X(capture_begin, ENQUEUES, w.stream, 0) \
     X(capture_end, DRIVER, (weir_capture_begin(w.idle, 0), w.idle), &out.graph) \
+    X(check_may_block, LOCAL, ) \
     X(converter_find, LOCAL, rig.device, &tensor, WEIR_COPY_TO_DEVICE, SIZED(weir_converter_info_t)) \
     X(converter_register, LOCAL, rig.runtime, rig.device, &converter, &out.converter) \
     X(converter_unregister, LOCAL, w.converter) \

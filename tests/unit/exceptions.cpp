@@ -12,6 +12,8 @@
 namespace {
 
 weir_runtime_t runtime;
+const char *backend = "sim";
+const char *backend_options = "";
 weir_device_t device;
 weir_stream_t stream;
 thread_local bool log_throws;
@@ -25,8 +27,9 @@ template <typename Result, typename... Arguments> Result refuse(Arguments...) {
 void open(const char *options) {
     weir_config_t config{};
     config.struct_size = sizeof config;
-    config.backend = "sim";
-    config.options = options;
+    const std::string all = std::string(backend_options) + "," + options;
+    config.backend = backend;
+    config.options = all.c_str();
     config.log = [](weir_log_level_t, const char *, void *) {
         if (log_throws) refuse<void>();
     };
@@ -154,7 +157,12 @@ CASE(from_a_deferred_call_that_the_allocator_carries_out) {
     assert_true(blocks[1] == nullptr && info.size == 0);
 }
 
-int main() {
+int main(int argc, char **argv) {
+    if (argc > 2) {
+        backend = argv[1];
+        backend_options = argv[2];
+        cmocka_set_test_filter("*submit*"); // the others need the simulator's options
+    }
     const CMUnitTest tests[] = {
         cmocka_unit_test_teardown(from_a_submit_function, expect_whole),
         cmocka_unit_test_teardown(through_a_submit_inside_a_submit, expect_whole),

@@ -1,5 +1,7 @@
 #include "core/api/runtime.h"
 
+#include <weir/observe.h>
+
 #include "core/memory/memory.h"
 #include "core/pool/pool.h"
 #include "core/stream/stream.h"
@@ -87,4 +89,8 @@ weir_status_t weir__finish_device(const char *call, weir__device_handle_t *retai
     status = weir__annotate_device(retained->device, status);
     weir__handle_release(retained);
     return weir__finish(call, status);
+}
+
+weir_status_t weir_check_may_block(void) {
+    return WEIR__FINISH(weir__check_outside_callback());
 }

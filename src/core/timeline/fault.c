@@ -216,7 +216,7 @@ bool weir__timeline_set_error(weir__timeline_t *timeline, const weir__saved_erro
     return matters;
 }
 
-void weir__timeline_fail_from(weir__timeline_t *timeline, uint64_t value) {
+static void fail_from(weir__timeline_t *timeline, uint64_t value) {
     propagation_t propagation = begin(timeline->driver);
     weir__timeline_lock(timeline);
     fail_from_locked(timeline, value, &propagation);
@@ -225,13 +225,13 @@ void weir__timeline_fail_from(weir__timeline_t *timeline, uint64_t value) {
 }
 
 void weir__timeline_fail_pending(weir__timeline_t *timeline) {
-    weir__timeline_fail_from(timeline, atomic_load(&timeline->executed) + 1);
+    fail_from(timeline, atomic_load(&timeline->executed) + 1);
 }
 
 WEIR__COLD void weir__timeline_fail_at(weir__timeline_t *timeline, const weir__saved_error_t *fault, uint64_t value) {
     weir__propagation_begin(timeline->driver);
     if (weir__timeline_set_error(timeline, fault, true, false)) weir__timeline_announce(timeline, true);
-    weir__timeline_fail_from(timeline, value);
+    fail_from(timeline, value);
     weir__propagation_end(timeline->driver);
 }
 

@@ -30,11 +30,8 @@ bool weir__timeline_set_error(weir__timeline_t *timeline, const weir__saved_erro
 /* Tells observers, and the log if the fault is the timeline's own. */
 void weir__timeline_announce(weir__timeline_t *timeline, bool own);
 
-/* Fails a timeline that has an error from a value on, and those that wait for it, and so on. The host functions behind
- * each failure are dropped. */
-void weir__timeline_fail_from(weir__timeline_t *timeline, uint64_t value);
-
-/* The same from the first value that the device is not known to have passed. */
+/* Fails a timeline that has an error from the first value that the device is not known to have passed, and those that
+ * wait for it, and so on. The host functions behind each failure are dropped. */
 void weir__timeline_fail_pending(weir__timeline_t *timeline);
 
 /* All of this, for a fault of the timeline's own. */
