@@ -450,6 +450,11 @@ static char *output_of_graph(size_t size) {
 CASE(a_release_counts_the_own_stream_of_a_block_whose_fence_was_refused) {
     need(WEIR_CAP_CAPTURE);
     begin();
+    (void)take(a, 1);
+    for (int i = 0; i < 3; i++) { /* so that the stream has passed more fences than the graph's pool */
+        give(take(a, 1));
+        ok(weir_allocator_empty_cache(allocator));
+    }
     char *output = output_of_graph(20 * MIB);
     ok(weir_allocator_record_stream(allocator, output, b));
     ok(weir_capture_begin(b, 0));
