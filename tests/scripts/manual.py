@@ -33,7 +33,10 @@ def anchors(page):
 
 
 def problems_of(page):
-    text, headers = page.read_text("utf-8"), read("include/weir/*", "src/cli/prometheus.c", "src/python/weir/pytest_plugin.py")
+    text, headers = (
+        page.read_text("utf-8"),
+        read("include/weir/*", "src/cli/prometheus.c", "src/python/weir/pytest_plugin.py"),
+    )
     for language, code in BLOCK.findall(text):
         if language in SUFFIXES:
             if unindented(code) not in unindented(read(f"examples/*.{SUFFIXES[language]}")):
