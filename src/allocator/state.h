@@ -77,12 +77,12 @@ typedef struct {
 } weir__wanted_t;
 
 /* Allocates from the cache or a new segment. The second does all that it can to make room, without waiting. */
-weir_status_t weir__segments_alloc(weir__wanted_t *request);
-weir_status_t weir__segments_alloc_by_all_means(weir__wanted_t *request);
+weir_status_t weir__segments_alloc(weir__wanted_t *wanted);
+weir_status_t weir__segments_alloc_by_all_means(weir__wanted_t *wanted);
 
 /* For one that the first has refused: tries until that is in vain or the deadline, and then says where the memory is.
  */
-weir_status_t weir__shortage_overcome(weir__wanted_t *request, uint64_t deadline);
+weir_status_t weir__shortage_overcome(weir__wanted_t *wanted, uint64_t deadline);
 
 /* Gives back the free segments, as weir__segment_is_free has it. */
 weir_status_t weir__segments_trim(weir__allocator_t *allocator, uint64_t last_fence);

@@ -174,7 +174,7 @@ static const char *health_of(const job_t *job, const process_t *process) {
 bool job_read(job_t *job, const char *directory) {
     *job = (job_t){.directory = directory};
     double unreadable = read_files(job);
-    if (job->count == 0) return unreadable < 0;
+    if (job->processes == NULL || job->count == 0) return unreadable < 0;
     set_aside_earlier_runs(job);
     find_trouble(job);
     for (process_t *process = job->processes; process < job->processes + job->count; process++) {

@@ -18,7 +18,34 @@ static void never_visited(const weir_stream_info_t *info, void *arg) {
 }
 
 /* Every call that takes a handle, with this id in its place. */
+static void expect_stale_in_imports_memory_and_graphs(uint64_t id) {
+    weir_runtime_t runtime = {id};
+    weir_device_t device = {id};
+    weir_stream_t stream = {id};
+    weir_event_t event = {id};
+    void *pointer = NULL;
+    const weir_status_t statuses[] = {
+        weir_stream_import_with(device, NULL, NULL, &stream),
+        weir_device_take_lost_memory(device, &(weir_memory_range_t){0}, 1, &(size_t){0}),
+        weir_memory_find(runtime, &pointer, &(weir_allocation_info_t){.struct_size = sizeof(weir_allocation_info_t)}),
+        weir_memory_register(device, &pointer, sizeof pointer, 0),
+        weir_memory_unregister(device, &pointer, 0),
+        weir_stream_mark(stream, "mark"),
+        weir_stream_watch(stream, true),
+        weir_stream_wait_native(stream, &pointer),
+        weir_event_native(event, &pointer),
+        weir_stream_copy_batch(stream, NULL, 0, WEIR_COPY_TO_HOST),
+        weir_stream_is_capturing(stream, &(bool){false}),
+        weir_capture_begin(stream, 0),
+        weir_capture_end(stream, &(weir_graph_t){0}),
+    };
+    for (size_t i = 0; i < COUNT(statuses); i++) {
+        if (statuses[i] != WEIR_ERROR_STALE_HANDLE) fail_msg("call %zu gave %s", i, weir_status_name(statuses[i]));
+    }
+}
+
 static void expect_stale_everywhere(uint64_t id) {
+    expect_stale_in_imports_memory_and_graphs(id);
     weir_runtime_t runtime = {id};
     weir_device_t device = {id};
     weir_stream_t stream = {id};
@@ -60,19 +87,6 @@ static void expect_stale_everywhere(uint64_t id) {
         weir_memory_alloc(device, WEIR_MEMORY_DEVICE, 1, &pointer),
         weir_memory_free(device, NULL),
         weir_memory_free_after(device, NULL, NULL, 0),
-        weir_stream_import_with(device, NULL, NULL, &stream),
-        weir_device_take_lost_memory(device, &(weir_memory_range_t){0}, 1, &(size_t){0}),
-        weir_memory_find(runtime, &runs, &(weir_allocation_info_t){.struct_size = sizeof(weir_allocation_info_t)}),
-        weir_memory_register(device, &runs, sizeof runs, 0),
-        weir_memory_unregister(device, &runs, 0),
-        weir_stream_mark(stream, "mark"),
-        weir_stream_watch(stream, true),
-        weir_stream_wait_native(stream, &runs),
-        weir_event_native(event, &pointer),
-        weir_stream_copy_batch(stream, NULL, 0, WEIR_COPY_TO_HOST),
-        weir_stream_is_capturing(stream, &(bool){false}),
-        weir_capture_begin(stream, 0),
-        weir_capture_end(stream, &(weir_graph_t){0}),
         weir_stream_release(stream),
         weir_set_current_stream(stream, NULL),
         weir_guard_enter(&guard, stream),
