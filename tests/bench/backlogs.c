@@ -1,4 +1,5 @@
 /* Whether ten times the backlog takes ten times as long, on the simulator. The time is this thread's on a processor. */
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -86,6 +87,7 @@ static void end_allocator(void) {
 
 /* Each segment keeps a rest that is a little too small. */
 static void new_segments(size_t count) {
+    (void)mallopt(M_MMAP_THRESHOLD, 1 << 20); /* or the simulator's memory would be cheaper while there is little */
     while (count-- > 0) (void)take(HELD, 700 << 10);
 }
 
