@@ -225,6 +225,35 @@ CASE(no_queue_is_released_under_a_host_function_and_few_wait_for_that) {
     ok(weir_stream_synchronize(stream, LONG));
 }
 
+static int submit_command(void *queue, void *command) {
+    command_t *ours = command;
+    return clEnqueueBarrierWithWaitList(queue, 1, &ours->cause, &ours->own);
+}
+
+CASE(a_submitted_command_that_fails_with_nothing_behind_it_is_a_fault) {
+    weir_stream_t streams[] = {acquire("A"), {0}};
+    ok(weir_stream_import(rig.device, foreign_stream(), &streams[1]));
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        command_t command = {clCreateUserEvent(context_of(streams[i]), NULL), NULL};
+        ok(weir_stream_submit(streams[i], submit_command, &command, NULL));
+        end_command(command, CL_OUT_OF_RESOURCES);
+        assert_int_equal(clFinish(native_of(streams[i])), 0);
+        expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(streams[i], LONG));
+        ok(weir_stream_recover(streams[i], NULL, LONG));
+        assert_works(streams[i]);
+    }
+}
+
+CASE(the_event_of_a_command_that_failed_unseen_can_be_handed_over) {
+    weir_stream_t stream = acquire("A");
+    command_t command = enqueue_command(stream);
+    assert_int_equal(clRetainEvent(command.own), 0);
+    end_command(command, CL_OUT_OF_RESOURCES);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_wait_native(stream, command.own));
+    expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
+    assert_int_equal(clReleaseEvent(command.own), 0);
+}
+
 int main(void) {
     rig.backend = "opencl";
     rig.options = "opencl.library=" STRICT_OPENCL;
@@ -244,6 +273,8 @@ int main(void) {
         TEST(a_context_whose_new_queues_fail_is_lost),
         TEST(a_failed_queue_is_kept_until_it_is_seen_to_finish),
         TEST(no_queue_is_released_under_a_host_function_and_few_wait_for_that),
+        TEST(a_submitted_command_that_fails_with_nothing_behind_it_is_a_fault),
+        TEST(the_event_of_a_command_that_failed_unseen_can_be_handed_over),
     };
     return cmocka_run_group_tests_name("opencl", tests, NULL, NULL);
 }

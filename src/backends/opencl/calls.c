@@ -104,13 +104,13 @@ static weir_status_t hold_queue(weir__cl_session_t *session, const weir_backend_
         status = WEIR__CL(session, clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &pending->reached);
     if (status != WEIR_OK) return status;
     (void)session->api.clRetainEvent(pending->reached);
-    (void)weir__cl_ledger_add(stream->state, &session->api, pending->reached);
+    (void)weir__cl_ledger_add(stream->state, pending->reached);
 
     status = weir__cl_ledger_reserve(stream->state);
     if (status == WEIR_OK)
         status = WEIR__CL(session, clEnqueueBarrierWithWaitList, stream->native, 1, &pending->ended, &barrier);
     if (status != WEIR_OK) return status;
-    (void)weir__cl_ledger_add(stream->state, &session->api, barrier);
+    (void)weir__cl_ledger_add(stream->state, barrier);
     return WEIR__CL(session, clFlush, stream->native);
 }
 

@@ -79,25 +79,38 @@ static bool grow(weir__cl_ledger_t *ledger) {
     return true;
 }
 
-weir_status_t weir__cl_ledger_reserve(weir__cl_ledger_t *ledger) {
-    if (ledger == NULL) return WEIR_OK;
-    weir__mutex_lock(&ledger->lock);
-    if (ledger->next - ledger->first == ledger->capacity) (void)settle_locked(ledger, UINT64_MAX);
-    bool has_room = ledger->next - ledger->first < ledger->capacity || grow(ledger);
-    weir__mutex_unlock(&ledger->lock);
-    return has_room ? WEIR_OK : WEIR__NO_MEMORY("a command's event");
+static bool has_room(const weir__cl_ledger_t *ledger, uint64_t count) {
+    return ledger->next - ledger->first + count <= ledger->capacity;
 }
 
-uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, const weir__cl_api_t *api, void *event) {
-    if (ledger == NULL) {
-        (void)api->clReleaseEvent(event);
-        return 0;
-    }
+static bool make_room_locked(weir__cl_ledger_t *ledger, uint64_t count) {
+    if (!has_room(ledger, count)) (void)settle_locked(ledger, UINT64_MAX);
+    return has_room(ledger, count) || grow(ledger);
+}
+
+weir_status_t weir__cl_ledger_reserve(weir__cl_ledger_t *ledger) {
+    weir__mutex_lock(&ledger->lock);
+    bool made = make_room_locked(ledger, 1);
+    weir__mutex_unlock(&ledger->lock);
+    return made ? WEIR_OK : WEIR__NO_MEMORY("a command's event");
+}
+
+uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, void *event) {
     weir__mutex_lock(&ledger->lock);
     uint64_t number = ledger->next++;
     *entry(ledger, number) = event;
     weir__mutex_unlock(&ledger->lock);
     return number;
+}
+
+void weir__cl_ledger_mark(weir__cl_ledger_t *ledger, void *queue) {
+    void *marker = NULL;
+    if (ledger->api->clEnqueueMarkerWithWaitList(queue, 0, NULL, &marker) != 0) return;
+    weir__mutex_lock(&ledger->lock);
+    bool made = make_room_locked(ledger, 2); /* another thread may have reserved one */
+    if (made) *entry(ledger, ledger->next++) = marker;
+    weir__mutex_unlock(&ledger->lock);
+    if (!made) (void)ledger->api->clReleaseEvent(marker);
 }
 
 void weir__cl_ledger_fail(weir__cl_ledger_t *ledger, int status) {

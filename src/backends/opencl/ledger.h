@@ -2,7 +2,7 @@
  *
  * OpenCL tells of a failed command only through events that were pending at the time: clFinish succeeds, and later
  * commands run. PoCL 3.1 also aborts the process if it fails a command whose event nobody holds.
- * An imported queue has no ledger, and with NULL these do the least that is right. */
+ */
 #ifndef WEIR_BACKENDS_OPENCL_LEDGER_H
 #define WEIR_BACKENDS_OPENCL_LEDGER_H
 
@@ -17,9 +17,12 @@ void weir__cl_ledger_destroy(weir__cl_ledger_t *ledger);
 weir_status_t weir__cl_ledger_reserve(weir__cl_ledger_t *ledger);
 
 /* Takes over a reference to the event, and gives its number. */
-uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, const weir__cl_api_t *api, void *event);
+uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, void *event);
 
-/* Notes a failure that was seen elsewhere, behind all that has ended. */
+/* Enters a marker behind commands whose events Weir does not have, so that it fails with them. Any thread may. */
+void weir__cl_ledger_mark(weir__cl_ledger_t *ledger, void *queue);
+
+/* Notes a failure that was seen elsewhere, behind all that has ended. This and the next take NULL, and do nothing. */
 void weir__cl_ledger_fail(weir__cl_ledger_t *ledger, int status);
 
 /* These give the code of a call that failed, which says nothing of any command; else 0. */

@@ -12,9 +12,10 @@ enum { ALIGNMENT = 64 };
 
 /* Read and written in the core's order: never while it is being recorded. */
 typedef struct {
-    void *marker;    /* NULL until it is recorded */
-    uint64_t number; /* in its stream's ledger */
-    void *context;   /* of that stream */
+    void *marker;              /* NULL until it is recorded */
+    weir__cl_ledger_t *ledger; /* of its stream, which outlasts every question about the marker */
+    uint64_t number;           /* in that */
+    void *context;             /* of that stream */
 } event_t;
 
 /* Queues and events know their own device, so most slots have no use for its number. */
@@ -31,17 +32,21 @@ static weir_status_t translate(void *self, int device, const weir_backend_stream
 }
 
 /* A queue need not start anything until it is flushed. If this fails, the flush of any later wait or record will do. */
-static void stream_flush(void *self, int device, const weir_backend_stream_t *stream) {
-    const weir__cl_session_t *session = self;
+static void flush(const weir__cl_session_t *session, const weir_backend_stream_t *stream) {
     (void)session->api.clFlush(stream->native);
+}
+
+static void stream_flush(void *self, int device, const weir_backend_stream_t *stream) {
+    weir__cl_ledger_mark(stream->state, stream->native);
+    flush(self, stream);
 }
 
 /* Enters a command that `call` has enqueued. */
 static weir_status_t enter(weir__cl_session_t *session, const weir_backend_stream_t *stream, const char *call, int code,
                            void *event) {
     if (code != 0) return weir__cl_check(session, call, code);
-    (void)weir__cl_ledger_add(stream->state, &session->api, event);
-    stream_flush(session, 0, stream);
+    (void)weir__cl_ledger_add(stream->state, event);
+    flush(session, stream);
     return WEIR_OK;
 }
 
@@ -81,6 +86,17 @@ static weir_status_t stream_launch(void *self, int device, const weir_backend_st
                                    weir_backend_call_t *call) {
     weir_status_t status = check_context(self, device, stream, NULL);
     return status == WEIR_OK ? weir__cl_stream_launch(self, device, stream, call) : status;
+}
+
+static weir_status_t import_open(void *self, int device, weir_backend_stream_t *stream) {
+    const weir__cl_session_t *session = self;
+    if (stream->state == NULL) stream->state = weir__cl_ledger_create(&session->api);
+    return stream->state != NULL ? WEIR_OK : WEIR__NO_MEMORY("a stream");
+}
+
+static weir_status_t import_close(void *self, int device, const weir_backend_stream_t *stream) {
+    weir__cl_ledger_destroy(stream->state);
+    return WEIR_OK;
 }
 
 static weir_status_t stream_create(void *self, int device, weir_priority_t priority,
@@ -145,7 +161,7 @@ static weir_status_t enqueue_barrier(const weir__cl_session_t *session, const we
     weir_status_t status = weir__cl_ledger_reserve(stream->state);
     if (status == WEIR_OK)
         status = WEIR__CL(session, clEnqueueBarrierWithWaitList, stream->native, 1, &source, &barrier);
-    if (status == WEIR_OK) (void)weir__cl_ledger_add(stream->state, &session->api, barrier);
+    if (status == WEIR_OK) (void)weir__cl_ledger_add(stream->state, barrier);
     return status;
 }
 
@@ -204,13 +220,14 @@ static weir_status_t event_record(void *self, int device, const weir_backend_str
         status = WEIR__CL(session, clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &recorded->marker);
     if (status != WEIR_OK) return status;
     (void)session->api.clRetainEvent(recorded->marker);
-    recorded->number = weir__cl_ledger_add(stream->state, &session->api, recorded->marker);
+    recorded->ledger = stream->state;
+    recorded->number = weir__cl_ledger_add(stream->state, recorded->marker);
     return WEIR__CL(session, clFlush, stream->native);
 }
 
 static weir_status_t event_synchronize(void *self, int device, const weir_backend_stream_t *stream, void *event) {
     const event_t *recorded = event;
-    return await_marker(self, device, stream != NULL ? stream->state : NULL, recorded->marker, recorded->number);
+    return await_marker(self, device, recorded->ledger, recorded->marker, recorded->number);
 }
 
 /* Reading CL_COMPLETE does not make the work's writes visible; the wait, which then returns at once, does. */
@@ -335,6 +352,8 @@ const weir_backend_t *weir__opencl_entry(const weir_backend_host_t *host) {
         .stream_fill = stream_fill,
         .event_elapsed = event_elapsed,
         .check_import = check_import,
+        .import_open = import_open,
+        .import_close = import_close,
         .stream_flush = stream_flush,
         .stream_quiesce = stream_quiesce,
         .host_register = host_register,
