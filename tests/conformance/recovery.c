@@ -503,6 +503,27 @@ CASE(an_imports_failed_event_is_not_forgotten_before_its_own_recovery) {
     ok(weir_event_query(event));
 }
 
+CASE(native_work_ahead_of_a_failed_wait_is_healthy) {
+    need(WEIR_CAP_ABORT);
+    need_kernels();
+    need_that(has_safe_events(), "events that are safe behind a fault");
+    weir_stream_t faulty = acquire("faulty");
+    weir_stream_t stream = acquire("waiter");
+    latch_t *latch = new_latch();
+    static atomic_int runs;
+    runs = 0;
+    fault_now(faulty);
+    ok(weir_set_current_device(rig.device, 0));
+    assert_int_equal(launch_kernel(native_of(stream), block_on, latch), 0);
+    assert_int_equal(launch_kernel(native_of(stream), bump, &runs), 0);
+    await_arrival(latch);
+    ok(weir_stream_wait_stream(stream, faulty));
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(stream, NULL, SHORT));
+    open_latch(latch);
+    ok(weir_stream_recover(stream, NULL, LONG));
+    assert_int_equal(runs, 1);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(recovery_keeps_handles_names_priorities_and_memory),
     TEST(stream_recovery_touches_one_stream),
@@ -526,5 +547,6 @@ static const struct CMUnitTest tests[] = {
     TEST(a_ring_of_events_goes_on_after_a_recovery_that_forgets_their_failures),
     TEST(each_native_stream_is_set_up_before_its_first_use),
     TEST(an_imports_failed_event_is_not_forgotten_before_its_own_recovery),
+    TEST(native_work_ahead_of_a_failed_wait_is_healthy),
 };
 GROUP(recovery);

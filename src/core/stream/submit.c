@@ -88,6 +88,17 @@ void weir__mark_end(weir__stream_t *stream, bool work_only) {
     if (lacks) weir__mark(stream);
 }
 
+void weir__mark_before_wait(weir__stream_t *stream) {
+    weir__stream_lock(stream);
+    bool unseen = weir__is_external_locked(stream->timeline) && !weir__is_imported(stream);
+    weir__stream_unlock(stream);
+    if (unseen) {
+        weir__mark(stream);
+    } else {
+        weir__mark_end(stream, true);
+    }
+}
+
 /* Whether host functions have shown some, and will show the rest. */
 static bool has_shown_progress(weir__stream_t *stream) {
     weir__stream_lock(stream);
