@@ -95,11 +95,17 @@ static weir_status_t find_graph(weir_stream_t stream, uint64_t open, uint64_t *o
     return WEIR__FAIL(WEIR_ERROR_CAPTURING, "the stream is capturing a graph; call weir_allocator_begin_graph first");
 }
 
-static weir_status_t check_stream(const weir__allocator_t *allocator, weir_stream_t stream) {
+/* A stream of another runtime would make the block's fence fail for ever. */
+static weir_status_t check_runtime(const weir__allocator_t *allocator, weir_stream_t stream) {
+    return weir__passed_on(weir_streams_compact(allocator->device, &stream, &(size_t){1}));
+}
+
+static weir_status_t check_stream(const weir__allocator_t *allocator, weir_stream_t stream, bool any_device) {
     weir_stream_info_t info = {.struct_size = sizeof info};
     weir_status_t status = weir__passed_on(weir_stream_info(stream, &info));
     if (status != WEIR_OK || info.device.id == allocator->device.id) return status;
-    return WEIR__INVALID("stream \"%s\" is not of the allocator's device", info.name);
+    return any_device ? check_runtime(allocator, stream)
+                      : WEIR__INVALID("stream \"%s\" is not of the allocator's device", info.name);
 }
 
 /* A timeout bounds the driver's allocations too, where those wait for the device. */
@@ -115,13 +121,12 @@ static weir_status_t find_memory(weir__wanted_t *wanted, uint64_t timeout) {
 
 WEIR__OUTLINED static weir_status_t alloc_slowly(weir__allocator_t *allocator, weir_stream_t stream, size_t size,
                                                  uint64_t timeout, void **out) {
-    bool ask = may_be_capturing(allocator);
     uint64_t graph = allocator->graph;
     retain_and_unlock(allocator);
-    weir_status_t status = size <= PTRDIFF_MAX / 2 ? check_stream(allocator, stream)
+    weir_status_t status = size <= PTRDIFF_MAX / 2 ? check_stream(allocator, stream, false)
                                                    : WEIR__INVALID("a size of %zu overflows the address space", size);
     if (status == WEIR_OK && size == 0) *out = NULL;
-    if (status == WEIR_OK && size > 0 && ask) status = find_graph(stream, graph, &graph);
+    if (status == WEIR_OK && size > 0) status = find_graph(stream, graph, &graph);
     if (status != WEIR_OK || size == 0) return release(allocator, status);
 
     weir__mutex_lock(&allocator->lock);
@@ -133,7 +138,7 @@ WEIR__OUTLINED static weir_status_t alloc_slowly(weir__allocator_t *allocator, w
     weir__mutex_lock(&allocator->lock);
     if (wanted.pointer != NULL && weir__exception_set_aside()) { /* so the caller will not get the block */
         weir__cache_free(&allocator->cache, weir__cache_block(&allocator->cache, wanted.pointer));
-    } else if (!weir__slot_is_live(&allocator->slot, weir__slot_id(&allocator->slot))) {
+    } else if (weir__allocator_is_destroyed(allocator)) {
         status = weir__handle_refuse(&allocators, weir__slot_id(&allocator->slot)); /* its memory is about to go */
     } else if (status == WEIR_OK) {
         *out = wanted.pointer;
@@ -221,18 +226,6 @@ weir_status_t weir_allocator_free(weir_allocator_t allocator, void *pointer) {
     return unlock(locked, WEIR_OK);
 }
 
-/* A stream of another runtime would make the block's fence fail for ever. */
-static weir_status_t check_runtime(const weir__allocator_t *allocator, weir_stream_t stream) {
-    return weir__passed_on(weir_streams_compact(allocator->device, &stream, &(size_t){1}));
-}
-
-static weir_status_t check_user(const weir__allocator_t *allocator, weir_stream_t stream) {
-    weir_stream_info_t info = {.struct_size = sizeof info};
-    weir_status_t status = weir__passed_on(weir_stream_info(stream, &info));
-    if (status != WEIR_OK || info.device.id == allocator->device.id) return status;
-    return check_runtime(allocator, stream);
-}
-
 /* Keeps a long-lived block's list from growing with each lease that has used it. Lets go of the lock meanwhile. */
 static void compact_uses_locked(weir__allocator_t *allocator, const void *pointer) {
     weir__block_t *block = weir__cache_block(&allocator->cache, pointer);
@@ -250,6 +243,7 @@ static void compact_uses_locked(weir__allocator_t *allocator, const void *pointe
         memcpy(block->uses, after, kept * sizeof *after);
         memmove(block->uses + kept, block->uses + count, (block->use_count - count) * sizeof *after);
         block->use_count -= (uint32_t)(count - kept);
+        block->compacted = block->compacted || kept < count;
         (void)weir__block_reserve_uses(block, 2 * kept); /* so that the next time is far off */
     }
     free(before);
@@ -259,7 +253,7 @@ weir_status_t weir_allocator_record_stream(weir_allocator_t allocator, void *poi
     LOCK(locked, allocator);
     retain_and_unlock(locked);
     weir__block_t *block = NULL;
-    weir_status_t status = check_user(locked, stream);
+    weir_status_t status = check_stream(locked, stream, true);
     weir__mutex_lock(&locked->lock);
     if (status == WEIR_OK) compact_uses_locked(locked, pointer);
     if (status == WEIR_OK && pointer != NULL) status = use_locked(locked, pointer, stream, &block);
@@ -272,15 +266,14 @@ weir_status_t weir_allocator_erase_stream(weir_allocator_t allocator, void *poin
     LOCK(locked, allocator);
     weir__block_t *block = weir__cache_block(&locked->cache, pointer);
     if (block == NULL && pointer != NULL) return WEIR__FINISH(unlock(locked, refuse_pointer(pointer)));
-    /* A released stream may stand for others in a list that has been compacted. */
-    if (block != NULL && (block->use_room < FEW_USES || weir_stream_is_live(stream)))
-        weir__block_remove_use(block, stream);
+    if (block != NULL && (!block->compacted || weir_stream_is_live(stream))) weir__block_remove_use(block, stream);
     return unlock(locked, WEIR_OK);
 }
 
 weir_status_t weir_allocator_set_limit(weir_allocator_t allocator, uint64_t bytes) {
     LOCK(locked, allocator);
     locked->limit = bytes;
+    locked->cache.changes++;
     return unlock(locked, WEIR_OK);
 }
 

@@ -293,6 +293,7 @@ WEIR__OUTLINED static void set_aside(weir__cache_t *cache, weir__block_t *block)
 
 void weir__cache_free(weir__cache_t *cache, weir__block_t *block) {
     weir__map_remove(&cache->blocks, &block->entry);
+    cache->changes++;
     cache->stats.allocations.current--;
     cache->stats.requested_bytes.current -= block->requested;
     cache->stats.allocated_bytes.current -= block->size;
@@ -303,38 +304,6 @@ void weir__cache_free(weir__cache_t *cache, weir__block_t *block) {
     } else {
         set_aside(cache, block);
     }
-}
-
-bool weir__block_reserve_uses(weir__block_t *block, size_t room) {
-    if (room <= block->use_room) return true;
-    weir_stream_t *grown = realloc(block->uses, room * sizeof *grown);
-    if (grown == NULL) return false;
-    block->uses = grown;
-    block->use_room = (uint32_t)room;
-    return true;
-}
-
-bool weir__block_add_use(weir__block_t *block, weir_stream_t stream) {
-    bool known = stream.id == block->pool->stream;
-    for (size_t i = 0; i < block->use_count; i++) known = known || block->uses[i].id == stream.id;
-    if (known) return true;
-    if (block->use_count == block->use_room && !weir__block_reserve_uses(block, 2 * (size_t)block->use_room + 2))
-        return false;
-    block->uses[block->use_count++] = stream;
-    return true;
-}
-
-static void forget_uses(weir__block_t *block) {
-    free(block->uses);
-    block->uses = NULL;
-    block->use_count = block->use_room = 0;
-}
-
-void weir__block_remove_use(weir__block_t *block, weir_stream_t stream) {
-    for (size_t i = 0; i < block->use_count; i++) {
-        if (block->uses[i].id == stream.id) block->uses[i] = block->uses[--block->use_count];
-    }
-    if (block->use_count == 0) forget_uses(block);
 }
 
 /* Retained. Without the memory for a graph's, its blocks stay where they are. */
@@ -351,7 +320,7 @@ void weir__cache_end_wait(weir__cache_t *cache, weir__block_t *block) {
         set_aside(cache, block);
         return;
     }
-    forget_uses(block);
+    weir__block_forget_uses(block);
     cache->stats.active_bytes.current -= block->size;
     bool is_idle = block->pool->stream == 0 || block->epoch < block->pool->passed;
     weir__block_pool_t *idle = is_idle ? idle_pool_for(cache, block->pool) : NULL;
@@ -376,38 +345,11 @@ void weir__cache_end_epoch(weir__cache_t *cache, weir__block_pool_t *pool, uint6
 
 /* ---- Graphs ---- */
 
-static bool is_owned_by(const weir__block_t *block, uint64_t graph) {
-    const weir__owner_t *owner = block->earlier;
-    while (owner != NULL && owner->graph != graph) owner = owner->next;
-    return block->graph == graph || owner != NULL;
-}
-
-bool weir__block_add_owner(weir__block_t *block, uint64_t graph) {
-    if (is_owned_by(block, graph)) return true;
-    if (block->graph != 0) {
-        weir__owner_t *owner = malloc(sizeof *owner);
-        if (owner == NULL) return false;
-        *owner = (weir__owner_t){block->earlier, block->graph};
-        block->earlier = owner;
-    }
-    block->graph = graph;
-    return true;
-}
-
-static void remove_owner(weir__block_t *block, uint64_t graph) {
-    weir__owner_t **link = &block->earlier;
-    while (*link != NULL && block->graph != graph && (*link)->graph != graph) link = &(*link)->next;
-    weir__owner_t *owner = *link;
-    if (block->graph == graph) block->graph = owner != NULL ? owner->graph : 0;
-    if (owner != NULL) *link = owner->next;
-    free(owner);
-}
-
 static bool add_uses(weir__cache_t *cache, uint64_t graph, const weir_stream_t *streams, size_t count) {
     bool added = true;
     WEIR__EACH_LINK (link, &cache->segments) {
         WEIR__EACH_BLOCK(block, (weir__segment_t *)link) {
-            if (!is_owned_by(block, graph)) continue;
+            if (!weir__block_is_owned_by(block, graph)) continue;
             if (block->state == WEIR_BLOCK_CACHED) {
                 take_from_bin(block);
                 increase(&cache->stats.active_bytes, block->size);
@@ -435,9 +377,9 @@ bool weir__cache_release_graph(weir__cache_t *cache, uint64_t graph, const weir_
     if (!add_uses(cache, graph, streams, count)) return false;
     WEIR__EACH_LINK (link, &cache->segments) {
         WEIR__EACH_BLOCK(block, (weir__segment_t *)link) {
-            if (!is_owned_by(block, graph)) continue;
+            if (!weir__block_is_owned_by(block, graph)) continue;
             if (block->pool->graph == graph && !make_ordinary(cache, block)) return false;
-            remove_owner(block, graph);
+            weir__block_remove_owner(block, graph);
             if (block->state == WEIR_BLOCK_WAITING) stamp(cache, block); /* its own stream may have launches too */
             if (block->state == WEIR_BLOCK_HELD) set_aside(cache, block);
         }
@@ -490,7 +432,7 @@ void weir__segment_attach(weir__cache_t *cache, weir__segment_t *segment) {
 void weir__segment_destroy(weir__cache_t *cache, weir__segment_t *segment) {
     for (weir__block_t *block = segment->first, *after; block != NULL; block = after) {
         after = block->after;
-        while (block->earlier != NULL) remove_owner(block, block->graph);
+        while (block->earlier != NULL) weir__block_remove_owner(block, block->graph);
         end_block(cache, block);
     }
     cache->changes++;

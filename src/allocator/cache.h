@@ -37,6 +37,7 @@ typedef struct weir__block {
     weir_block_state_t state;
     unsigned bin;
     bool waits_again; /* it has got more uses since its fence was placed */
+    bool compacted;   /* a released stream among its uses may stand for others */
     bool small;       /* those have segments of their own, so that they pin no large one */
 } weir__block_t;
 
@@ -75,7 +76,7 @@ typedef struct {
     weir__link_t segments;
     size_t padding;
     size_t block_count;
-    uint64_t changes; /* counts whatever may let an allocation succeed, but for frees */
+    uint64_t changes; /* counts whatever may let an allocation succeed */
     weir_allocator_stats_t stats;
     weir__block_pool_t idle;
 } weir__cache_t;
@@ -109,10 +110,15 @@ static inline weir__block_t *weir__cache_block(const weir__cache_t *cache, const
 }
 
 void weir__cache_free(weir__cache_t *cache, weir__block_t *block);
+
+/* The other streams that use a block, and the graphs that own it. */
 bool weir__block_add_use(weir__block_t *block, weir_stream_t stream);
 bool weir__block_reserve_uses(weir__block_t *block, size_t room);
 void weir__block_remove_use(weir__block_t *block, weir_stream_t stream);
+void weir__block_forget_uses(weir__block_t *block);
 bool weir__block_add_owner(weir__block_t *block, uint64_t graph);
+bool weir__block_is_owned_by(const weir__block_t *block, uint64_t graph);
+void weir__block_remove_owner(weir__block_t *block, uint64_t graph);
 
 /* What a fence shows: that the other streams are done with a block, or that a pool's stream is with those up to an
  * epoch. */

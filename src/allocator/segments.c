@@ -5,16 +5,14 @@
 #include "allocator/state.h"
 #include "base/ranges.h"
 
-#define MIB ((size_t)1 << 20)
-
 /* A search of the whole cache may cost this many blocks for each new segment. One is also due whenever the new segments
  * come to this share of all. So growth takes linear time, and wastes little for want of a search. */
 enum { SEARCH_COST = 64, SEARCH_SHARE = 32 };
 
 /* PyTorch's sizes. */
 static size_t segment_size(size_t size) {
-    if (size <= WEIR__LARGEST_SMALL_BLOCK) return 2 * MIB;
-    return size < 10 * MIB ? 20 * MIB : (size + 2 * MIB - 1) / (2 * MIB) * (2 * MIB);
+    if (size <= WEIR__LARGEST_SMALL_BLOCK) return 2 * WEIR__MIB;
+    return size < 10 * WEIR__MIB ? 20 * WEIR__MIB : (size + 2 * WEIR__MIB - 1) / (2 * WEIR__MIB) * (2 * WEIR__MIB);
 }
 
 /* ---- Giving back ---- */
@@ -185,7 +183,7 @@ static void end_failed_search(weir__allocator_t *allocator, size_t reserve) {
     weir__mutex_lock(&allocator->lock);
     const weir_allocator_stats_t *stats = &allocator->cache.stats;
     uint64_t used = weir__max(stats->active_bytes.peak, stats->active_bytes.current + reserve);
-    bool excess = stats->reserved_bytes.current + reserve > used + used / 8 + 20 * MIB;
+    bool excess = stats->reserved_bytes.current + reserve > used + used / 8 + 20 * WEIR__MIB;
     allocator->unsearched.segments = allocator->unsearched.bytes = 0;
     weir__mutex_unlock(&allocator->lock);
     if (excess) (void)weir__segments_trim(allocator, 0);

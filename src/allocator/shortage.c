@@ -3,8 +3,6 @@
 
 #include "allocator/state.h"
 
-#define MIB ((size_t)1 << 20)
-
 /* Attempts are repeated only while other threads change the cache. */
 enum { MOST_NAMED = 8, MOST_ATTEMPTS = 32, MOST_WAITS = 4096 };
 
@@ -42,7 +40,7 @@ static void count_block(tally_t *tally, const weir__block_t *block) {
 }
 
 static double in_mib(uint64_t bytes) {
-    return (double)bytes / (double)MIB;
+    return (double)bytes / (double)WEIR__MIB;
 }
 
 static weir_status_t report_shortage(weir__allocator_t *allocator, size_t size) {
@@ -75,14 +73,9 @@ static weir_status_t report_shortage(weir__allocator_t *allocator, size_t size) 
 /* ---- Trying again ---- */
 
 /* Changes whenever there may be more room. */
-static uint64_t version_locked(const weir__allocator_t *allocator) {
-    const weir__cache_t *cache = &allocator->cache;
-    return cache->changes + cache->stats.allocations.allocated - cache->stats.allocations.current + allocator->limit;
-}
-
 static uint64_t version(weir__allocator_t *allocator) {
     weir__mutex_lock(&allocator->lock);
-    uint64_t now = version_locked(allocator);
+    uint64_t now = allocator->cache.changes;
     weir__mutex_unlock(&allocator->lock);
     return now;
 }
@@ -114,12 +107,8 @@ static bool try_until_settled(effort_t *effort) {
     return false;
 }
 
-static bool is_destroyed(const weir__allocator_t *allocator) {
-    return !weir__slot_is_live(&allocator->slot, weir__slot_id(&allocator->slot));
-}
-
 static bool is_enough(bool freed, void *effort) {
-    return is_destroyed(((effort_t *)effort)->wanted->allocator) ||
+    return weir__allocator_is_destroyed(((effort_t *)effort)->wanted->allocator) ||
            ((freed || has_changed(effort)) && try_until_settled(effort));
 }
 

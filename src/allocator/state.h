@@ -7,6 +7,8 @@
 #include "base/handle.h"
 #include "base/waiting.h"
 
+#define WEIR__MIB ((size_t)1 << 20)
+
 typedef struct {
     weir__slot_t slot;
     /* The slot keeps the lock from one allocator to the next, so a call that needs no more than the lock does not
@@ -24,6 +26,10 @@ typedef struct {
     } unsearched; /* added since a search of the whole cache last failed */
     weir__cache_t cache;
 } weir__allocator_t;
+
+static inline bool weir__allocator_is_destroyed(const weir__allocator_t *allocator) {
+    return !weir__slot_is_live(&allocator->slot, weir__slot_id(&allocator->slot));
+}
 
 /* A thread's time outside the lock with memory that others may want. Nobody gives OUT_OF_MEMORY before it ends. */
 typedef struct {
