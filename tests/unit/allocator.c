@@ -537,6 +537,43 @@ CASE(a_destroy_ends_a_wait) {
     expect(WEIR_ERROR_STALE_HANDLE, finish(task));
 }
 
+static void write_on(weir_stream_t stream, void *block) {
+    weir_access_t access = {block, 1, WEIR_ACCESS_WRITE};
+    ok(weir_stream_submit(stream, return_code, &(int){0}, &(weir_work_t){sizeof(weir_work_t), NULL, &access, 1, NULL}));
+}
+
+CASE(a_block_of_a_stream_that_has_a_new_holder_moves_on_without_a_race) {
+    static char other;
+    uint64_t races = 0;
+    reopen((weir_config_t){.options = "check=races", .pool_streams = 2});
+    begin();
+    char *block = take(a, 20 * MIB);
+    write_on(a, block);
+    ok(weir_stream_release(a));
+    ok(weir_stream_acquire(rig.device, NULL, LONG, &a));
+    write_on(a, &other);
+    give(block);
+    assert_true(can_have(b, block));
+    write_on(b, block);
+    ok(weir_race_count(rig.runtime, &races));
+    assert_int_equal(races, 0);
+    write_on(b, &other);
+    ok(weir_race_count(rig.runtime, &races));
+    assert_int_equal(races, 1);
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(a_frameworks_capture_without_a_bracket_gets_no_new_memory) {
+    need(WEIR_CAP_CAPTURE);
+    begin();
+    weir_stream_t theirs = begin_foreign_capture(native_of(a));
+    expect(WEIR_ERROR_CAPTURING, weir_allocator_alloc(allocator, a, 1, &(void *){NULL}));
+    expect_message("weir_allocator_begin_graph");
+    ok(weir_graph_destroy(end_capture(theirs)));
+    give(take(a, 1));
+    ok(weir_allocator_destroy(allocator));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(a_block_serves_its_own_stream_at_once_and_without_the_driver),
@@ -565,6 +602,8 @@ int main(int argc, char **argv) {
         TEST(a_stream_has_one_cache_after_its_graphs_are_released),
         TEST(a_wait_follows_a_released_import),
         TEST(a_destroy_ends_a_wait),
+        TEST(a_block_of_a_stream_that_has_a_new_holder_moves_on_without_a_race),
+        TEST(a_frameworks_capture_without_a_bracket_gets_no_new_memory),
     };
     choose_backend(argc, argv);
     return cmocka_run_group_tests_name("allocator", tests, NULL, NULL);
