@@ -64,12 +64,14 @@ void add_memory(nb::module_ &module) {
         .def_ro("has_objects", &View::has_objects)
         .def_ro("device_type", &View::device_type)
         .def_ro("device_index", &View::device_index)
+        .def_prop_ro("order", &View::order)
         .def_prop_ro("count", &View::count);
     module.def(
         "has_buffer", [](nb::handle source) { return PyObject_CheckBuffer(source.ptr()) != 0; }, nb::arg().none());
     module.def("streams_compact", compact);
     module.def("await_streams", await_streams);
     module.def("is_dense", is_dense);
+    module.def("axis_order", axis_order);
     module.def("is_device_memory", is_device_memory);
     module.def("memory_alloc", [](const Session &session, uint64_t device, bool pinned, size_t size) {
         void *address = nullptr;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <string_view>
 
 #include "python/gil.h"
@@ -11,11 +12,11 @@ namespace nb = nanobind;
 namespace weir_python {
 namespace {
 
-// Fields' names stand between colons.
 nb::object attribute(nb::handle object, const char *name) {
     return nb::getattr(object, name, nb::none());
 }
 
+// Fields' names stand between colons.
 bool mentions_objects(std::string_view format) {
     bool in_name = false;
     for (const char letter : format) {
@@ -45,6 +46,17 @@ bool is_dense(const std::vector<int64_t> &shape, const std::vector<int64_t> &str
         item_size *= length;
     }
     return true;
+}
+
+std::vector<size_t> axis_order(const std::vector<int64_t> &shape, const std::vector<int64_t> &strides) {
+    std::vector<int64_t> steps;
+    for (size_t i = 0; i < shape.size(); i++) {
+        if (shape[i] > 1) steps.push_back(i < strides.size() ? strides[i] : 0);
+    }
+    std::vector<size_t> order(steps.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return steps[a] > steps[b]; });
+    return order;
 }
 
 View::View(nb::handle source) {

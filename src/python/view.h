@@ -12,6 +12,9 @@ namespace weir_python {
 // Whether its elements lie side by side, in any order of the axes. The strides are in units of `item_size`'s.
 bool is_dense(const std::vector<int64_t> &shape, const std::vector<int64_t> &strides, int64_t item_size);
 
+// The axes that are longer than 1, from the outermost in memory to the innermost.
+std::vector<size_t> axis_order(const std::vector<int64_t> &shape, const std::vector<int64_t> &strides);
+
 class View {
   public:
     // An object with the buffer protocol, or a DLPack capsule.
@@ -27,6 +30,10 @@ class View {
     bool has_objects = false;
     int device_type = nanobind::device::cpu::value;
     int device_index = 0;
+
+    std::vector<size_t> order() const {
+        return axis_order(shape_, strides_);
+    }
 
     // For a list of integers: how many they are, and one of them. Negative if it is no such list, or too large.
     ptrdiff_t count() const;

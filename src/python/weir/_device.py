@@ -138,7 +138,7 @@ class Device:
         if isinstance(tensor, Buffer) and tensor.device == expect(Stream, stream).device == self:
             tensor._order(stream)
             return tensor[:]
-        address, size, on_device, owner = _regions.find(tensor, expect(Stream, stream), writes=True)
+        address, size, on_device, owner, _ = _regions.find(tensor, expect(Stream, stream), writes=True)
         if not on_device or stream.device != self or isinstance(tensor, Buffer):
             raise ValueError(f"the tensor and the stream must be on device {self.index}")
         return Buffer(self, address, size, Memory(owner))

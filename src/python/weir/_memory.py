@@ -70,7 +70,7 @@ class Buffer(Closing):
     def fill(self, value: int, *, stream: Stream) -> None:
         """Queue the setting of every byte to `value`."""
         value = integer("the value", value, 8)
-        address, size, _, memory = self._region_on(expect(Stream, stream))
+        address, size, _, memory, _ = self._region_on(expect(Stream, stream))
         _core.fill(*stream._target(), address, value, size, (memory,))
 
     def close(self) -> None:
@@ -116,7 +116,7 @@ class Buffer(Closing):
         if stream.device.runtime is not self.device.runtime:
             raise ValueError("the buffer is of another runtime than the stream, whose close would free it")
         memory.note(stream)
-        return self.address, self.size, True, memory
+        return self.address, self.size, True, memory, ()
 
 
 class Pinned(Closing):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _core, _frameworks
@@ -11,7 +12,8 @@ if TYPE_CHECKING:
     from ._stream import Stream
 
 Array = Any  # a Buffer, or anything with the buffer protocol or DLPack
-Region = tuple[int, int, bool, object]  # an address, a size, whether it is on the device, and what keeps it there
+# An address, a size, whether it is on the device, what keeps it there, and the order of its axes in memory.
+Region = tuple[int, int, bool, object, Sequence[int]]
 
 TO_DEVICE, TO_HOST, ON_DEVICE = range(3)
 
@@ -73,7 +75,7 @@ def _of_framework(tensor: Any, found: _frameworks.DeviceTensor, stream: Stream) 
         raise ValueError(f"the tensor is on a device of {found.kind}, and the stream on one of {backend}")
     with stream.device.join(found.stream, watch=False) as theirs:
         stream.wait_stream(theirs)
-    return found.address, found.size, True, tensor.detach()
+    return found.address, found.size, True, tensor.detach(), _core.axis_order(list(tensor.shape), found.strides)
 
 
 def _of_producer(tensor: Any, kind: int, stream: Stream, writes: bool) -> Region:
@@ -82,7 +84,7 @@ def _of_producer(tensor: Any, kind: int, stream: Stream, writes: bool) -> Region
         raise ValueError(f"the tensor is on a device of DLPack's kind {kind}, and the stream on one of {backend}")
     view = checked(_capsule_of(tensor, stream=stream.native_handle or 1), writes)
     _check_device(view.device_index, stream)
-    return view.address, view.size, True, view
+    return view.address, view.size, True, view, view.order
 
 
 def find(thing: Array, stream: Stream, *, writes: bool) -> Region:
@@ -104,7 +106,17 @@ def find(thing: Array, stream: Stream, *, writes: bool) -> Region:
         view.size,
         runtime.backend == "sim" and _core.is_device_memory(runtime._state.session, address),
         view,
+        view.order,
     )
+
+
+def check_alike(dst: Region, src: Region) -> None:
+    """An array of one dimension is only bytes, and takes any order."""
+    if dst[1] != src[1]:
+        raise ValueError(f"the destination has {dst[1]} bytes, and the source has {src[1]}")
+    to, of = dst[4], src[4]
+    if to != of and len(to) > 1 and len(of) > 1 and (to != sorted(to) or of != sorted(of)):
+        raise ValueError("the two arrays have their axes in different orders in memory; make both contiguous")
 
 
 def direction(dst: Region, src: Region) -> int:

@@ -85,7 +85,7 @@ class Stream(Closing):
         ranges, owners = [], []
         for arrays, is_written in ((reads, False), (writes, True)):
             for array in arrays if isinstance(arrays, list | tuple) else (arrays,):
-                address, size, _, owner = _regions.find(array, self, writes=is_written)
+                address, size, _, owner, _ = _regions.find(array, self, writes=is_written)
                 ranges.append((address, size, is_written))
                 owners.append(owner)
         _core.submit(*self._target(), lambda native: vendor_code(fn(native)), encode(name), ranges, owners)
@@ -94,11 +94,11 @@ class Stream(Closing):
         """Queue a copy between two arrays of the same size in bytes, of which at least one is on the device.
 
         Each is a Buffer, or a contiguous array of any type with the buffer protocol or DLPack. Bytes are copied in the
-        order of memory. The copy follows the work that a tensor's framework has on its current stream.
+        order of memory, so two arrays must have their axes in the same order, unless one is flat. The copy follows the
+        work that a tensor's framework has on its current stream.
         """
         to, of = _regions.find(dst, self, writes=True), _regions.find(src, self, writes=False)
-        if to[1] != of[1]:
-            raise ValueError(f"the destination has {to[1]} bytes, and the source has {of[1]}")
+        _regions.check_alike(to, of)
         direction = _regions.direction(to, of)
         if to[1] > 0:
             _core.copy(*self._target(), to[0], of[0], to[1], direction, (to[3], of[3]))
