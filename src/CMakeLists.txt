@@ -39,8 +39,10 @@ set(weir_sources
   core/timeline/state.c
   core/timeline/timeline.c
   core/timeline/timepoint.c
+  core/wait/duties.c
   core/wait/flush.c
   core/wait/poll.c
+  core/wait/sleeper.c
   core/wait/wait.c
   core/wait/waiter.c
   core/stream/admission.c

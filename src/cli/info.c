@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "cli/capabilities.h"
 #include "cli/commands.h"
+#include "cli/job.h"
 
 enum { TEXT_SIZE = 4096 };
 
@@ -83,26 +84,22 @@ static json_t *describe_automatic_choice(void) {
     return choice;
 }
 
-static const char *field(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
 static bool opens(const json_t *backend) {
     return json_is_true(json_object_get(backend, "opens"));
 }
 
 static void print_backend(const json_t *backend) {
     if (!opens(backend)) {
-        bool absent = strcmp(field(backend, "status"), weir_status_name(WEIR_ERROR_UNAVAILABLE)) == 0;
-        printf("%s: %s\n  %s\n", field(backend, "name"), absent ? "unavailable" : "fails to open",
-               field(backend, "reason"));
+        bool absent = strcmp(text_in(backend, "status"), weir_status_name(WEIR_ERROR_UNAVAILABLE)) == 0;
+        printf("%s: %s\n  %s\n", text_in(backend, "name"), absent ? "unavailable" : "fails to open",
+               text_in(backend, "reason"));
         return;
     }
-    printf("%s: opens, version %s\n", field(backend, "name"), field(backend, "driver_version"));
+    printf("%s: opens, version %s\n", text_in(backend, "name"), text_in(backend, "driver_version"));
     const json_t *devices = json_object_get(backend, "devices");
     for (size_t index = 0; index < json_array_size(devices); index++) {
         const json_t *capabilities = json_object_get(json_array_get(devices, index), "capabilities");
-        printf("  device %zu: %s [", index, field(json_array_get(devices, index), "name"));
+        printf("  device %zu: %s [", index, text_in(json_array_get(devices, index), "name"));
         for (size_t i = 0; i < json_array_size(capabilities); i++) {
             printf("%s%s", i > 0 ? " " : "", json_string_value(json_array_get(capabilities, i)));
         }
@@ -112,8 +109,8 @@ static void print_backend(const json_t *backend) {
 
 static void print_report(const json_t *report) {
     const json_t *backends = json_object_get(report, "backends");
-    const char *choice = field(report, "auto");
-    printf("Weir %s", field(report, "version"));
+    const char *choice = text_in(report, "auto");
+    printf("Weir %s", text_in(report, "version"));
     if (json_object_get(report, "auto") != NULL)
         printf("; \"auto\" opens %s", choice != NULL ? choice : "nothing here");
     printf("\n");

@@ -2,7 +2,7 @@
 #ifndef WEIR_CORE_WAIT_WAIT_H
 #define WEIR_CORE_WAIT_WAIT_H
 
-#include "core/wait/waiter.h"
+#include "core/wait/sleeper.h"
 
 typedef enum {
     WEIR__UNTIL_OUTCOME,

@@ -1,6 +1,5 @@
-#include "core/wait/waiter.h"
-
-#include "base/interrupt.h"
+/* The threads that take on duties, the poller that stands in for them, and the requests that start both. */
+#include "core/wait/private.h"
 
 /* A driver call that has lasted this long is taken to be waiting for work. */
 #define ANSWER_TIME UINT64_C(200000)
@@ -12,43 +11,6 @@
 #define SHORTEST_POLL UINT64_C(50000)
 #define LONGEST_POLL WEIR_MS(4)
 enum { POLLS_PER_WAIT = 512 };
-
-/* Timed waits on a stream that hangs must not fill its queue with markers. */
-enum { MOST_RECORDS = 8 };
-
-/* Each has a thread of its own, since any of them may block for longer than the others. */
-typedef enum {
-    RECORD, /* puts a marker behind a value that has none */
-    MARKER, /* waits for the oldest marker */
-    STREAM, /* waits for the stream, where there can be no marker */
-    SOURCE, /* sleeps on the source of the oldest wait */
-    STOP,   /* waits for the end of all work */
-    ROLES
-} role_t;
-
-typedef struct {
-    weir__job_t job;
-    weir__timeline_t *timeline;
-    role_t role;
-    uint64_t goal;
-    _Atomic uint64_t answer_by; /* 0 while it has no thread; also read without the lock, releasing nothing */
-} duty_t;
-
-/* Guarded by the stream's lock. A thread holds the timeline, and so does the list of those that are polled. */
-struct weir__waiter {
-    duty_t duties[ROLES];
-    weir__link_t link;
-    bool polled;
-    uint64_t to_confirm;  /* a second goal of the wait for the stream */
-    unsigned records;     /* since no marker was last waited for */
-    uint64_t stream_time; /* how long the last wait for the stream took */
-    uint64_t stalled_at;  /* a value, which was the last executed one */
-    uint64_t stalled_since;
-    uint64_t polling_since;    /* for the latest request; 0 until the first pause after that */
-    _Atomic uint32_t requests; /* a futex, on which pauses sleep; releases nothing */
-};
-
-_Static_assert(sizeof(struct weir__waiter) <= sizeof((weir__timeline_t *)0)->waiter_room, "a timeline must hold it");
 
 struct weir__waiters {
     _Atomic unsigned count; /* only a counter */
@@ -69,207 +31,9 @@ void weir__waiters_destroy(weir__driver_t *driver) {
     free(driver->waiters);
 }
 
-/* ---- Sleepers ---- */
+/* ---- Threads. These need the stream's lock. ---- */
 
-void weir__sleeper_init(weir__sleeper_t *sleeper, size_t count) {
-    atomic_init(&sleeper->remaining, (int32_t)count);
-    atomic_init(&sleeper->culprit, NULL);
-}
-
-void weir__sleeper_wake(weir__sleeper_t *sleeper) {
-    if (atomic_exchange(&sleeper->remaining, 0) > 0) weir__futex_wake(&sleeper->remaining);
-}
-
-void weir__sleep(weir__sleeper_t *sleeper, uint64_t deadline) {
-    for (int32_t remaining; (remaining = atomic_load(&sleeper->remaining)) > 0;) {
-        if (!weir__futex_wait(&sleeper->remaining, remaining, weir__interrupt_due(deadline)) &&
-            weir__is_out_of_time(deadline))
-            break;
-    }
-}
-
-weir_status_t weir__sleeper_report(const weir__sleeper_t *sleeper) {
-    return atomic_load(&sleeper->culprit) != NULL ? weir__error_restore(&sleeper->error) : WEIR_OK;
-}
-
-static void wake(weir__timepoint_t *timepoint, const weir__saved_error_t *early) {
-    const weir__subscription_t *subscription = (weir__subscription_t *)timepoint;
-    weir__sleeper_t *sleeper = subscription->sleeper;
-    if (early == NULL) {
-        if (atomic_fetch_sub(&sleeper->remaining, 1) == 1) weir__futex_wake(&sleeper->remaining);
-        return;
-    }
-    if (weir__is_error(early->status) &&
-        atomic_compare_exchange_strong(&sleeper->culprit, &(weir__timeline_t *){NULL}, subscription->timeline))
-        sleeper->error = *early;
-    weir__sleeper_wake(sleeper);
-}
-
-void weir__subscribe(weir__subscription_t *out, weir__sleeper_t *sleeper, weir__sync_point_t point,
-                     weir__intent_t intent) {
-    *out = (weir__subscription_t){.sleeper = sleeper, .timeline = point.timeline};
-    weir__timeline_lock(point.timeline);
-    weir_status_t status = weir__waiter_request_locked(point, intent);
-    if (status != WEIR_OK) {
-        weir__saved_error_t error = weir__error_save(status);
-        wake(&out->timepoint, &error);
-    } else if (intent != WEIR__TO_STOP && weir__is_fault(weir__outcome(point))) {
-        weir__sleeper_wake(sleeper);
-    } else {
-        weir__timepoint_add_locked(&out->timepoint, point,
-                                   intent == WEIR__TO_STOP ? WEIR__ON_STOP : WEIR__ON_COMPLETION, wake);
-    }
-    weir__timeline_unlock(point.timeline);
-}
-
-void weir__unsubscribe(weir__subscription_t *subscription) {
-    weir__timeline_lock(subscription->timeline);
-    weir__timepoint_cancel_locked(&subscription->timepoint, subscription->timeline);
-    weir__timeline_unlock(subscription->timeline);
-}
-
-/* ---- Duties. These need the stream's lock, and steps let go of it meanwhile. ---- */
-
-static bool is_busy(const duty_t *duty) {
-    return atomic_load(&duty->answer_by) != 0;
-}
-
-static void raise_goal(weir__timeline_t *timeline, role_t role, uint64_t value) {
-    timeline->waiter->duties[role].goal = weir__max(timeline->waiter->duties[role].goal, value);
-}
-
-static uint64_t clamp(weir__timeline_t *timeline, uint64_t goal) {
-    return weir__min(goal, atomic_load(&timeline->failed_from) - 1);
-}
-
-static bool is_needed(weir__timeline_t *timeline, role_t role) {
-    uint64_t goal = timeline->waiter->duties[role].goal;
-    uint64_t executed = atomic_load(&timeline->executed);
-    const weir__operation_t *first = NULL;
-    if (atomic_load(&timeline->retired)) return false;
-    if (role == STREAM && clamp(timeline, timeline->waiter->to_confirm) > timeline->confirmed) return true;
-    if (goal == 0) return false;
-    if (role == STOP)
-        return goal > timeline->stopped && (timeline->closed || weir__find_stop_witness_locked(timeline, &first));
-    goal = clamp(timeline, goal);
-    if (role == SOURCE) return (first = weir__timeline_first_wait_locked(timeline)) != NULL && first->value <= goal;
-    if (role == MARKER) return goal > executed;
-    if (executed >= timeline->waiter->duties[MARKER].goal) timeline->waiter->records = 0;
-    return goal > weir__max(executed, timeline->last_marker) &&
-           (role == STREAM || timeline->waiter->records < MOST_RECORDS);
-}
-
-static weir_status_t record_marker(weir__timeline_t *timeline) {
-    duty_t *duty = &timeline->waiter->duties[RECORD];
-    uint64_t goal = duty->goal;
-    weir__timeline_unlock(timeline);
-    weir_status_t status = timeline->driver->hooks.record_marker(timeline->stream);
-    weir__timeline_lock(timeline);
-    /* A record that the driver took, and that has left no marker, fell into a capture. */
-    if (status == WEIR_OK && weir__has_captures(timeline->driver)) status = WEIR_ERROR_CAPTURING;
-    /* A wait for the stream could meet the start of a capture, so it is the last resort. */
-    bool later = status == WEIR_ERROR_CAPTURING || (status == WEIR_NOT_READY && weir__has_captures(timeline->driver) &&
-                                                    weir__timeline_is_reachable_locked(timeline));
-    if (later && timeline->last_marker < goal) {
-        if (status == WEIR_ERROR_CAPTURING) return WEIR_NOT_READY;
-        if (timeline->reserved != 0) weir__condlock_wait(&timeline->stream->lock, WEIR_FOREVER);
-        return WEIR_OK;
-    }
-    timeline->waiter->records++;
-    if (timeline->last_marker >= goal) return WEIR_OK;
-    raise_goal(timeline, STREAM, duty->goal);
-    duty->goal = 0;
-    return WEIR_OK;
-}
-
-static weir_status_t start_threads(weir__timeline_t *timeline, bool urgent);
 static weir_status_t start_polling(weir__timeline_t *timeline);
-
-/* The stream may never be found empty if the user can feed it without Weir. */
-static role_t role_for_unmarked(weir__timeline_t *timeline) {
-    const weir__traits_t *traits = &timeline->stream->device->traits;
-    return traits->may_mark_for_waits || (traits->may_mark && timeline->external) ? RECORD : STREAM;
-}
-
-/* A capture has swallowed the marker that stood for the goal. */
-static weir_status_t replace_marker(weir__timeline_t *timeline) {
-    duty_t *duty = &timeline->waiter->duties[MARKER];
-    raise_goal(timeline, role_for_unmarked(timeline), duty->goal);
-    duty->goal = timeline->last_marker;
-    return start_threads(timeline, true);
-}
-
-/* Work that comes just then would prolong a confirmation, so another thread makes that, and this one asks again. */
-static weir_status_t await_marker(weir__timeline_t *timeline) {
-    if (timeline->waiter->duties[MARKER].goal > timeline->last_marker) return replace_marker(timeline);
-    const weir__operation_t *marker = weir__timeline_marker_locked(timeline, 1, 0);
-    uint64_t value = marker->value;
-    weir_status_t status = weir__ask_locked(timeline, marker, WEIR__BY_SYNCHRONIZE);
-    if (status != WEIR_ERROR_UNSUPPORTED) return status;
-    timeline->waiter->to_confirm = weir__max(timeline->waiter->to_confirm, value);
-    status = start_threads(timeline, true);
-    return status == WEIR_OK && is_needed(timeline, MARKER) ? WEIR_NOT_READY : status;
-}
-
-static weir_status_t await_stream(weir__timeline_t *timeline) {
-    uint64_t executed = atomic_load(&timeline->executed);
-    bool reachable = weir__timeline_is_reachable_locked(timeline);
-    if (reachable ? timeline->reserved == timeline->confirmed + 1 : timeline->reserved + timeline->submitters > 0) {
-        weir__condlock_wait(&timeline->stream->lock, WEIR_FOREVER); /* for the submitter */
-    } else if (!reachable) {
-        weir__sync_point_t unseen = {timeline, weir__max(executed, timeline->last_marker) + 1, NULL};
-        timeline->waiter->to_confirm = 0;
-        weir__timeline_unlock(timeline);
-        weir__timeline_give_up(unseen);
-        weir__timeline_lock(timeline);
-    } else {
-        uint64_t began = uv_hrtime();
-        weir_status_t status = weir__ask_locked(timeline, NULL, WEIR__BY_SYNCHRONIZE);
-        timeline->waiter->stream_time = uv_hrtime() - began;
-        if (weir__is_fault(status)) timeline->waiter->to_confirm = 0;
-        return status;
-    }
-    return WEIR_OK;
-}
-
-/* Each wait of a long run would otherwise cost two thread switches, even if the device were done with them all. */
-static void look_ahead(weir__sync_point_t first, weir__sync_point_t last) {
-    bool same = last.timeline == first.timeline;
-    if (last.timeline != NULL) (void)weir__waiter_request(last, WEIR__TO_WAIT, false);
-    weir__timeline_release(last.timeline);
-    if (!same) (void)weir__poll_driver(first, false, &(weir__lag_t){0});
-}
-
-static weir_status_t await_source(weir__timeline_t *timeline) {
-    const weir__operation_t *wait = weir__timeline_first_wait_locked(timeline);
-    const weir__operation_t *last = weir__timeline_last_wait_locked(timeline);
-    weir__sync_point_t points[2] = {wait->source, {timeline, wait->value, NULL}};
-    bool has_more = last != wait;
-    bool is_run = has_more && last->value <= timeline->waiter->duties[SOURCE].goal;
-    weir__sync_point_t ahead = is_run ? last->source : (weir__sync_point_t){0};
-    (void)weir__timeline_retain(points[0].timeline);
-    (void)weir__timeline_retain(ahead.timeline);
-    weir__timeline_unlock(timeline);
-    if (has_more) look_ahead(points[0], ahead);
-    weir__sleeper_t sleeper;
-    weir__subscription_t subscriptions[2];
-    weir__sleeper_init(&sleeper, 1);
-    for (int i = 0; i < 2; i++)
-        weir__subscribe(&subscriptions[i], &sleeper, points[i], i == 0 ? WEIR__TO_WAIT : WEIR__TO_WATCH);
-    weir__sleep(&sleeper, WEIR_FOREVER);
-    for (int i = 0; i < 2; i++) weir__unsubscribe(&subscriptions[i]);
-    if (weir__is_fault(weir__outcome(points[0]))) weir__propagation_pass(timeline->driver);
-    bool failed = atomic_load(&sleeper.culprit) == points[0].timeline && weir__outcome(points[0]) == WEIR_NOT_READY;
-    weir__timeline_release(points[0].timeline);
-    weir__timeline_lock(timeline);
-    return failed && !weir__is_fault(sleeper.error.status) ? weir__sleeper_report(&sleeper) : WEIR_OK;
-}
-
-static weir_status_t await_stop(weir__timeline_t *timeline) {
-    const weir__operation_t *marker = NULL;
-    (void)weir__find_stop_witness_locked(timeline, &marker);
-    return weir__ask_locked(timeline, marker, timeline->needs_quiesce ? WEIR__BY_QUIESCE : WEIR__BY_SYNCHRONIZE);
-}
 
 /* Gives up on every goal, and passes the thread's error to whoever has one. */
 static void fail(weir__timeline_t *timeline, weir_status_t status) {
@@ -286,7 +50,7 @@ static bool is_for_the_poller(const duty_t *duty, unsigned waiters) {
     uint64_t to_confirm = timeline->waiter->to_confirm;
     bool confirms =
         duty->role == STREAM && to_confirm > timeline->confirmed && to_confirm <= atomic_load(&timeline->executed);
-    return !confirms && !is_needed(timeline, STOP);
+    return !confirms && !weir__duty_is_needed(timeline, STOP);
 }
 
 /* Sleeps between two waits that have given TIMEOUT. False if the poller has taken over instead. */
@@ -315,10 +79,8 @@ static void hurry(struct weir__waiter *waiter) {
 }
 
 static void do_duty(duty_t *duty) {
-    static weir_status_t (*const steps[ROLES])(weir__timeline_t *) = {record_marker, await_marker, await_stream,
-                                                                      await_source, await_stop};
     weir__timeline_t *timeline = duty->timeline;
-    for (weir__timeline_advance_locked(timeline); is_needed(timeline, duty->role);
+    for (weir__timeline_advance_locked(timeline); weir__duty_is_needed(timeline, duty->role);
          weir__timeline_advance_locked(timeline)) {
         if (timeline->closed) {
             weir__condlock_wait(&timeline->stream->lock, WEIR_FOREVER);
@@ -328,12 +90,13 @@ static void do_duty(duty_t *duty) {
         uint64_t usual = duty->role == STREAM && timeline->external ? timeline->waiter->stream_time : 0;
         atomic_store(&duty->answer_by, uv_hrtime() + ANSWER_TIME + (usual < WEIR__LONGEST_LAG ? 2 * usual : 0));
         bool quiescing = duty->role == STOP && timeline->needs_quiesce;
-        weir_status_t status = steps[duty->role](timeline);
+        weir_status_t status = weir__duty_step(timeline, duty->role);
         if (status == WEIR_ERROR_TIMEOUT) {
             if (!pause_between_polls(duty)) break;
         } else if (status == WEIR_NOT_READY) {
             weir__condlock_wait(&timeline->stream->lock, WEIR_MS(1));
-        } else if (weir__is_error(status) && (!weir__is_fault(status) || (quiescing && is_needed(timeline, STOP)))) {
+        } else if (weir__is_error(status) &&
+                   (!weir__is_fault(status) || (quiescing && weir__duty_is_needed(timeline, STOP)))) {
             fail(timeline, status);
         }
     }
@@ -344,7 +107,7 @@ static void do_duty(duty_t *duty) {
 /* The first duty that is needed and has no thread, or NULL. */
 static duty_t *find_duty(weir__timeline_t *timeline) {
     for (duty_t *duty = timeline->waiter->duties; duty < timeline->waiter->duties + ROLES; duty++) {
-        if (!is_busy(duty) && is_needed(timeline, duty->role)) return duty;
+        if (!is_busy(duty) && weir__duty_is_needed(timeline, duty->role)) return duty;
     }
     return NULL;
 }
@@ -372,7 +135,7 @@ static void poll_timeline(weir__timeline_t *timeline, bool has_turn) {
     weir__timeline_lock(timeline);
     uint64_t goals[2] = {clamp(timeline, duties[MARKER].goal), clamp(timeline, duties[SOURCE].goal)};
     weir__sync_point_t source = {0};
-    if (is_needed(timeline, SOURCE)) source = weir__timeline_first_wait_locked(timeline)->source;
+    if (weir__duty_is_needed(timeline, SOURCE)) source = weir__timeline_first_wait_locked(timeline)->source;
     (void)weir__timeline_retain(source.timeline);
     weir__timeline_unlock(timeline);
 
@@ -391,7 +154,7 @@ static void poll_timeline(weir__timeline_t *timeline, bool has_turn) {
     timeline->waiter->polled = false;
     bool urgent = lags[0] != WEIR__CURRENT || lags[1] != WEIR__CURRENT ||
                   (has_turn && timeline->stream->device->traits.queries_miss_faults);
-    if (status == WEIR_OK) status = start_threads(timeline, urgent);
+    if (status == WEIR_OK) status = weir__waiters_start(timeline, urgent);
     if (status != WEIR_OK) fail(timeline, status);
     weir__timeline_unlock(timeline);
     weir__timeline_release(timeline);
@@ -431,7 +194,7 @@ static weir_status_t start_polling(weir__timeline_t *timeline) {
 
 /* ---- Requests ---- */
 
-static weir_status_t start_threads(weir__timeline_t *timeline, bool urgent) {
+weir_status_t weir__waiters_start(weir__timeline_t *timeline, bool urgent) {
     for (duty_t *duty; (duty = find_duty(timeline)) != NULL;) {
         if (!urgent && is_for_the_poller(duty, atomic_load(&timeline->driver->waiters->count)))
             return start_polling(timeline);
@@ -469,7 +232,7 @@ static weir_status_t request_locked(weir__sync_point_t point, weir__intent_t int
     if (intent == WEIR__TO_CONFIRM) timeline->waiter->to_confirm = weir__max(timeline->waiter->to_confirm, point.value);
     if (intent != WEIR__TO_CONFIRM) raise_goal(timeline, role, point.value);
     if (role != STOP && intent != WEIR__TO_MARK) raise_goal(timeline, SOURCE, point.value);
-    return start_threads(timeline, urgent);
+    return weir__waiters_start(timeline, urgent);
 }
 
 weir_status_t weir__waiter_request_locked(weir__sync_point_t point, weir__intent_t intent) {
@@ -504,7 +267,7 @@ WEIR__OUTLINED void weir__waiter_follow_locked(weir__timeline_t *timeline, bool 
     if (duties[SOURCE].goal <= atomic_load(&timeline->completed)) return;
     uint64_t unmarked = weir__max(duties[RECORD].goal, duties[STREAM].goal);
     if (is_marker) raise_goal(timeline, MARKER, weir__min(unmarked, timeline->last_marker));
-    weir_status_t status = is_busy(&duties[RECORD]) ? WEIR_OK : start_threads(timeline, false);
+    weir_status_t status = is_busy(&duties[RECORD]) ? WEIR_OK : weir__waiters_start(timeline, false);
     if (status != WEIR_OK) fail(timeline, status);
 }
 
@@ -554,7 +317,7 @@ void weir__waiter_await_leaving(weir__timeline_t *timeline) {
 static bool is_recording_behind_a_queue(weir__timeline_t *timeline, uint64_t value) {
     if (timeline->waiter == NULL || timeline->stream->launch_queue == NULL || timeline->last_marker >= value)
         return false;
-    return (is_busy(&timeline->waiter->duties[RECORD]) || is_needed(timeline, RECORD)) &&
+    return (is_busy(&timeline->waiter->duties[RECORD]) || weir__duty_is_needed(timeline, RECORD)) &&
            weir__timeline_health(timeline) == WEIR_OK && atomic_load(&timeline->driver->phase) == WEIR__OPEN;
 }
 
