@@ -179,14 +179,18 @@ function(weir_add_program kind name library)
   weir_add_test(${kind}.${name} ${kind}_${name})
 endfunction()
 
-# Runs a program again on the weakest simulator and on each fake.
-function(weir_add_on_drivers kind name)
-  weir_add_test(${kind}.${name}.without.all ${kind}_${name} sim sim.without=all)
+function(weir_add_on_fakes kind name)
   foreach(pair IN LISTS weir_fakes)
     string(REPLACE : ";" pair ${pair})
     list(POP_FRONT pair backend fake)
     weir_add_test(${kind}.${name}.${fake} ${kind}_${name} ${backend} ${backend}.library=$<TARGET_FILE:fake_${fake}>)
   endforeach()
+endfunction()
+
+# Runs a program again on the weakest simulator and on each fake.
+function(weir_add_on_drivers kind name)
+  weir_add_test(${kind}.${name}.without.all ${kind}_${name} sim sim.without=all)
+  weir_add_on_fakes(${kind} ${name})
 endfunction()
 
 weir_add_program(unit allocator weir::allocator)
@@ -249,6 +253,7 @@ weir_add_opencl_test(stress.bytes.opencl $<TARGET_FILE:stress_bytes> opencl open
 weir_add_on_drivers(stress model)
 weir_add_test(stress.model.continue stress_model sim sim.failure_mode=continue)
 weir_add_on_drivers(stress sweeps)
+weir_add_on_fakes(stress threads)
 
 # A host that has never heard of Weir loads a module that uses it.
 add_library(guest_module MODULE fakes/guest_module.c)
@@ -284,7 +289,7 @@ if(WEIR_MONITOR)
   weir_add_on_drivers(unit trace)
   weir_add_opencl_test(unit.trace.opencl $<TARGET_FILE:unit_trace> opencl opencl.device_type=all)
   weir_add_program(unit deadlines "weir::allocator;weir::monitor")
-  target_compile_definitions(unit_deadlines PRIVATE MAPS="${PROJECT_SOURCE_DIR}/src/package")
+  target_compile_definitions(unit_deadlines PRIVATE MAPS="${PROJECT_SOURCE_DIR}/src/package" HEADERS="${PROJECT_SOURCE_DIR}/include/weir")
   weir_add_on_drivers(unit deadlines)
   add_executable(unit_promises unit/promises.c)
   target_link_libraries(unit_promises PRIVATE rig weir::monitor)

@@ -26,10 +26,11 @@
  *              [driver]   may call the driver, and does not wait for the device's work;
  *              [enqueues] may block where the driver cannot queue the work or make the stream at once, and while the
  *                         stream is being rebuilt. After `enqueue_timeout` it gives TIMEOUT, and has enqueued nothing;
- *              [waits]    waits up to its timeout or the time that it names, and is woken by a fault, an abort, a stop
- * or a close. Host functions, `dropped` callbacks and the log callback may make only [local] calls; the others give
- *            WEIR_ERROR_WOULD_DEADLOCK there. Only a [waits] call is sure to end: the others may be stuck inside the
- *            vendor's own call, as they are while the driver's queue is full.
+ *              [waits]    waits up to its timeout or the time that it names. A fault, an abort, a stop or a close
+ *                         wakes it.
+ *            Host functions, `dropped` callbacks and the log callback may make only [local] calls. The others give
+ *            WEIR_ERROR_WOULD_DEADLOCK there, rather than wait or call the driver. Only a [waits] call is sure to end:
+ *            the others may be stuck inside the vendor's own call, as they are while the driver's queue is full.
  */
 #ifndef WEIR_WEIR_H
 #define WEIR_WEIR_H
@@ -182,7 +183,8 @@ WEIR_API void weir_set_interrupt(weir_interrupt_fn fn, void *arg);
 
 /* [waits] For a process whose framework is about to shut the driver down, ahead of exit(). Call it after the last
  * close. Weir's threads get 250 ms to leave the driver, and stay out of it, so what a close has left to them is never
- * freed. They go on if this thread waits for Weir again, and after 10 s if a host function is still pending. */
+ * freed. They go on if this thread waits for Weir again, and after 10 s if a host function is still pending.
+ * Where only [local] calls are allowed, it does nothing. */
 WEIR_API void weir_prepare_exit(void);
 
 /* ---- Devices ---- */

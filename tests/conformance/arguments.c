@@ -1,4 +1,6 @@
 /* Bad input gets a status and a message, and changes nothing. */
+#include <weir/observe.h>
+
 #include "suite.h"
 
 #define invalid(part, call)                                                                                            \
@@ -220,6 +222,36 @@ CASE(null_pointers_are_named) {
     assert_int_equal(info_of(stream).submitted, 0);
 }
 
+CASE(null_pointers_are_named_by_the_calls_for_frameworks) {
+    weir_stream_t stream = default_stream();
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 1);
+    weir_device_t device = rig.device;
+    invalid("`out`", weir_stream_import_with(device, NULL, NULL, NULL));
+    invalid("`out`", weir_stream_is_capturing(stream, NULL));
+    invalid("`out`", weir_capture_end(stream, NULL));
+    invalid("`out`", weir_event_native(new_event(0), NULL));
+    invalid("is NULL", weir_stream_wait_native(stream, NULL));
+    invalid("is NULL", weir_stream_mark(stream, NULL));
+    invalid("`ranges`", weir_stream_copy_batch(stream, NULL, 1, WEIR_COPY_ON_DEVICE));
+    invalid("`ranges`", weir_stream_copy_peer(stream, device, device, NULL, 1));
+    invalid("`pointer`", weir_memory_register(device, NULL, 1, 0));
+    invalid("`pointer`", weir_memory_unregister(device, NULL, 0));
+    invalid("`out`", weir_memory_find(rig.runtime, memory, NULL));
+    invalid("`out`", weir_memory_hold(device, memory, NULL));
+    invalid("`fn`", weir_memory_defer(device, &stream, 1, NULL, NULL));
+    invalid("`fn`", weir_memory_await(device, NULL, NULL, 0));
+    invalid("`count`", weir_streams_compact(device, &stream, NULL));
+    invalid("is NULL", weir_device_take_lost_memory(device, NULL, 1, &(size_t){0}));
+    invalid("is NULL", weir_device_take_lost_memory(device, &(weir_memory_range_t){0}, 1, NULL));
+    invalid("`fn`", weir_device_visit_history(device, 1, NULL, NULL));
+    invalid("`out`", weir_runtime_rank(rig.runtime, NULL));
+    invalid("is NULL", weir_runtime_affinity(rig.runtime, NULL, 128));
+    invalid("`out`", weir_race_count(rig.runtime, NULL));
+    invalid("`message`", weir_log(rig.runtime, WEIR_LOG_INFO, NULL));
+    invalid("`out`", weir_trace_open(rig.runtime, "/dev/null", NULL));
+    assert_int_equal(info_of(stream).submitted, 0);
+}
+
 CASE(unknown_flags_and_values_are_refused) {
     weir_stream_t stream = default_stream();
     weir_stream_t out = {0};
@@ -341,6 +373,7 @@ static const struct CMUnitTest tests[] = {
     TEST(a_destroyed_handle_stays_stale_when_its_slot_is_reused),
     TEST(handles_of_two_runtimes_do_not_mix),
     TEST(null_pointers_are_named),
+    TEST(null_pointers_are_named_by_the_calls_for_frameworks),
     TEST(unknown_flags_and_values_are_refused),
     TEST(sizes_that_overflow_are_refused),
     TEST(structs_may_be_newer_but_not_older),

@@ -1,4 +1,7 @@
-"""rank.py DIRECTORY TROUBLE CULPRIT is a rank that hangs in its third step. A second runtime is its framework."""
+"""rank.py DIRECTORY TROUBLE CULPRIT [BACKEND FAKE] is a rank that hangs in its third step.
+
+A second runtime is its framework.
+"""
 
 import ctypes
 import os
@@ -8,12 +11,23 @@ import threading
 
 import weir
 
-directory, trouble, culprit = sys.argv[1:]
+directory, trouble, culprit, *fake = sys.argv[1:]
 trouble = trouble if culprit == os.environ["RANK"] else None
-framework = weir.open("sim").device(0).acquire()
-runtime = weir.open("sim")
+backend = (fake[0], {f"{fake[0]}.library": fake[1]}) if fake else ("sim",)
+framework = weir.open(*backend).device(0).acquire()
+runtime = weir.open(*backend)
 compute = runtime.device(0).join(framework, name="compute", watch=True)
 monitor = runtime.monitor(directory=directory, stall_timeout=0.4, step_timeout=60)
+
+
+def launch_hanging_kernel():
+    if not fake:
+        weir.sim.gate(framework)
+        return
+    controls = (ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t) * 2).in_dll(
+        ctypes.CDLL(fake[1]), "fake_controls"
+    )
+    framework.submit(lambda native: controls[1](native, 0))  # its `gate`
 
 
 def loader():
@@ -35,11 +49,11 @@ for batch in loader():
     monitor.step()
     compute.mark("forward")
     if trouble == "kernel" and batch == 3:
-        weir.sim.gate(framework)
+        launch_hanging_kernel()
     if trouble in ("fault", "device_lost") and batch == 3:
         weir.sim.fault(compute, weir.StreamFaultError if trouble == "fault" else weir.DeviceLostError)
         threading.Event().wait()
     compute.mark("allreduce")
     if batch == 3:
-        weir.sim.gate(framework)  # a collective that lacks a rank
+        launch_hanging_kernel()  # a collective that lacks a rank
     framework.synchronize()  # kernel

@@ -14,6 +14,7 @@ from pathlib import Path
 import program
 import pytest
 import weir
+from conftest import FAKES, backend_of
 from prometheus_client.parser import text_string_to_metric_families
 
 RANK = Path(__file__).with_name("rank.py")
@@ -36,6 +37,12 @@ def one_process(source):
     return processes(1, "-c", textwrap.dedent(source))
 
 
+def begin_together(ranks):
+    assert [rank.stdout.readline() for rank in ranks] == ["\n"] * len(ranks)
+    for rank in ranks:
+        print(file=rank.stdin, flush=True)
+
+
 def line_of(trouble):
     lines = RANK.read_text().splitlines()
     return next(f"rank.py:{number} in" for number, line in enumerate(lines, 1) if line.endswith(f"# {trouble}"))
@@ -48,10 +55,15 @@ MARKS = {
 }
 
 
-@pytest.mark.parametrize("culprit", range(4))
-@pytest.mark.parametrize("trouble", [*CAUSES, "frozen", "dead", "ended", "fault", "device_lost"])
-def test_the_verdict_names_the_rank_and_its_trouble(tmp_path, trouble, culprit):
+TROUBLES = [*CAUSES, "frozen", "dead", "ended", "fault", "device_lost"]
+JOBS = [("sim", trouble, culprit) for trouble in TROUBLES for culprit in range(4)]
+JOBS += [(fake, trouble, 2) for fake in ("cann9", "xre5", "cuda") for trouble in ("kernel", "host")]
+
+
+@pytest.mark.parametrize(("driver", "trouble", "culprit"), JOBS)
+def test_the_verdict_names_the_rank_and_its_trouble(tmp_path, driver, trouble, culprit):
     cause = CAUSES.get(trouble, trouble)
+    fake = (FAKES[driver], *backend_of(driver)[1].values()) if driver in FAKES else ()
 
     def is_complete(report):
         own = report["processes"][culprit]
@@ -59,10 +71,8 @@ def test_the_verdict_names_the_rank_and_its_trouble(tmp_path, trouble, culprit):
         others = [health for rank, health in enumerate(program.healths(report)) if rank != culprit]
         return has_spoken and others == ["stalled"] * 3 and report["cause"] == cause
 
-    with processes(4, RANK, tmp_path, trouble, str(culprit)) as ranks:
-        assert [rank.stdout.readline() for rank in ranks] == ["\n"] * 4
-        for rank in ranks:
-            print(file=rank.stdin, flush=True)
+    with processes(4, RANK, tmp_path, trouble, str(culprit), *fake) as ranks:
+        begin_together(ranks)
         report = program.await_status(tmp_path, is_complete)
         checked = program.run("status", tmp_path, "--check")
     assert report["suspects"] == [culprit] and report["verdict"].startswith(f"Rank {culprit} ")
@@ -74,6 +84,13 @@ def test_the_verdict_names_the_rank_and_its_trouble(tmp_path, trouble, culprit):
             assert MARKS[cause] in verdict and line_of(trouble) in verdict
         evidence = json.loads(Path(after_the_kill["processes"][culprit]["evidence"]).read_text())
         assert any(line.endswith(" in pass_on") for line in evidence["stacks"])  # another thread's
+
+
+def test_without_events_behind_the_marks_no_rank_is_blamed_for_a_kernel(tmp_path):
+    with processes(2, RANK, tmp_path, "kernel", "1", "xpu", *backend_of("xre4")[1].values()) as ranks:
+        begin_together(ranks)
+        report = program.await_status(tmp_path, lambda report: program.healths(report) == ["stalled"] * 2)
+    assert report["trouble"] and report["cause"] == "undecided" and not report["suspects"]
 
 
 HEALTHY = """

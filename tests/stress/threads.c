@@ -1,5 +1,6 @@
 /* Threads that use, break, recover and close the same objects at random. The sanitizers and the rig do most of the
- * judging; here, every accepted callback must run exactly once, and every status must be one that the call can give. */
+ * judging; here, every accepted callback must run exactly once, and every status must be one that the call can give.
+ * Usage: stress_threads [BACKEND OPTIONS] */
 #include <stdio.h>
 #include <weir/observe.h>
 
@@ -67,14 +68,15 @@ static weir_status_t make_trouble(weir_stream_t stream, unsigned dice) {
     case 0:
         return weir_stream_abort(stream);
     case 1:
-        return weir_sim_fault(stream, WEIR_ERROR_STREAM_FAULT, 1);
+        return rig.simulated ? weir_sim_fault(stream, WEIR_ERROR_STREAM_FAULT, 1) : WEIR_OK;
     case 2:
         return weir_stream_launch(stream, fail_work, NULL, NULL);
     case 3:
         return dice / 16 % 4 == 0 ? weir_device_stop(rig.device, 0) : WEIR_OK;
     case 4:
-        return dice / 16 % 4 == 0 && !simulator_lacks("repair") ? weir_sim_fault(stream, WEIR_ERROR_DEVICE_FAULT, 2)
-                                                                : WEIR_OK;
+        return dice / 16 % 4 == 0 && rig.simulated && !simulator_lacks("repair")
+                   ? weir_sim_fault(stream, WEIR_ERROR_DEVICE_FAULT, 2)
+                   : WEIR_OK;
     case 5:
     case 6:
     case 7:
@@ -154,9 +156,11 @@ CASE(threads_use_recover_and_close_the_same_objects) {
                                           "sim.without=stream_query+event_query",
                                           "check=races"};
     static arena_t arena;
-    for (unsigned run = 0; run < 2 * COUNT(drivers) * scale(); run++) {
-        bool patient = run / COUNT(drivers) % 2 == 0;
-        rig.options = drivers[run % COUNT(drivers)];
+    const char *given = rig.options;
+    unsigned kinds = rig.simulated ? COUNT(drivers) : 1;
+    for (unsigned run = 0; run < 2 * kinds * scale(); run++) {
+        bool patient = run / kinds % 2 == 0;
+        if (rig.simulated) rig.options = drivers[run % kinds];
         reopen((weir_config_t){.pool_streams = 12, .max_events = 32});
         arena = (arena_t){.notifier = new_notifier(), .seed = first_seed() + run * THREADS};
         print_message("seeds from %u, options \"%s\"\n", first_seed() + run * THREADS, rig.options);
@@ -175,7 +179,7 @@ CASE(threads_use_recover_and_close_the_same_objects) {
         assert_int_equal(arena.callbacks_owed, 0);
         restart_rig();
     }
-    rig.options = "";
+    rig.options = given;
 }
 
 static weir_status_t submit_many(void *stream) {
@@ -196,10 +200,11 @@ CASE(submits_from_many_threads_are_each_counted_once) {
     assert_int_equal(info_of(stream).completed, (THREADS + 1) * 20000);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(threads_use_recover_and_close_the_same_objects),
         TEST(submits_from_many_threads_are_each_counted_once),
     };
+    choose_backend(argc, argv);
     return cmocka_run_group_tests_name("threads", tests, NULL, NULL);
 }

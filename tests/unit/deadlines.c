@@ -1,6 +1,7 @@
 /* Every public call ends, whatever hangs beside it. Each is made in a runtime of its own, with staging buffers at rest
  * and a free of pinned memory due. Usage: unit_deadlines [BACKEND OPTIONS] */
 #include <fcntl.h>
+#include <glob.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -216,6 +217,7 @@ static struct {
     weir_monitor_t monitor;
     weir_runtime_t second;
     weir_sim_gate_t gate;
+    weir_trace_t trace;
     weir_uv_t attachment;
 } w;
 
@@ -288,10 +290,9 @@ static weir_monitor_t monitor(void) {
 }
 
 static weir_trace_t trace(void) {
-    weir_trace_t opened = {0};
-    (void)weir_trace_open(rig.runtime, "/dev/null", &opened);
-    (void)weir_trace_enable(opened, true);
-    return opened;
+    (void)weir_trace_open(rig.runtime, "/dev/null", &w.trace);
+    (void)weir_trace_enable(w.trace, true);
+    return w.trace;
 }
 
 static weir_allocator_t graph_pool(void) {
@@ -308,12 +309,14 @@ static weir_allocator_t full_allocator(void) {
 
 /* ---- The table ---- */
 
-#define ROW(name, scenes, ...) {"weir_" #name, #__VA_ARGS__, scenes},
+#define ROW(name, scenes, ...) {"weir_" #name, #__VA_ARGS__, scenes, true},
+#define OTHER_ROW(name, scenes, ...) {"weir_" #name, #__VA_ARGS__, scenes, false},
 static const struct row {
     const char *name;
     const char *arguments;
     unsigned scenes;
-} rows[] = {CALLS(ROW) OTHER_CALLS(ROW)};
+    bool gives_status;
+} rows[] = {CALLS(ROW) OTHER_CALLS(OTHER_ROW)};
 
 static char message[2048];
 
@@ -492,6 +495,60 @@ CASE(beside_a_driver_that_is_locked) {
     clean_up();
 }
 
+/* By the last mark ahead of its declaration. */
+static bool is_marked_local(const char *name) {
+    static const char *const marks[] = {"/* [local]", "/* [driver]", "/* [enqueues]", "/* [waits]"};
+    char declared[64];
+    (void)snprintf(declared, sizeof declared, "%s(", name);
+    glob_t headers;
+    assert_int_equal(glob(HEADERS "/*.h", 0, NULL, &headers), 0);
+    size_t mark = 0;
+    bool found = false;
+    for (size_t i = 0; i < headers.gl_pathc && !found; i++) {
+        FILE *header = fopen(headers.gl_pathv[i], "r");
+        assert_non_null(header);
+        for (char line[256]; !found && fgets(line, sizeof line, header) != NULL;) {
+            for (size_t each = 0; each < COUNT(marks); each++) mark = strstr(line, marks[each]) != NULL ? each : mark;
+            found = strncmp(line, "WEIR_API ", 9) == 0 && strstr(line, declared) != NULL;
+        }
+        assert_int_equal(fclose(header), 0);
+    }
+    globfree(&headers);
+    assert_true(found);
+    return mark == 0;
+}
+
+static bool is_refused(const struct row *row) {
+    if (strcmp(row->name, "weir_event_elapsed") == 0) return has(WEIR_CAP_TIMING);
+    if (strcmp(row->name, "weir_stream_native") == 0) return strstr(row->arguments, "secondary") != NULL; /* unmade */
+    return !is_marked_local(row->name) || strcmp(row->name, "weir_check_may_block") == 0;
+}
+
+static weir_status_t status_in_host_function;
+
+static int call_in_host_function(void *row) {
+    status_in_host_function = make_call(row);
+    return 0;
+}
+
+CASE(a_host_function_may_make_the_local_calls_and_no_others) {
+    need_steering();
+    for (const struct row *row = rows; row < rows + COUNT(rows); row++) {
+        if (!row->gives_status || !can_be_made(row)) continue;
+        make_objects(OWN_STREAM);
+        hang(OWN_STREAM);
+        if (strncmp(row->name, "weir_monitor_", 13) == 0) (void)monitor();
+        if (strncmp(row->name, "weir_trace_", 11) == 0) (void)trace();
+        weir_stream_t stream = acquire("caller");
+        in_the_end(weir_stream_launch(stream, call_in_host_function, (void *)row, NULL));
+        ok(weir_stream_synchronize(stream, LONG));
+        if ((status_in_host_function == WEIR_ERROR_WOULD_DEADLOCK) != is_refused(row))
+            fail_msg("%s gave %s", row->name, weir_status_name(status_in_host_function));
+        if (strcmp(row->name, "weir_allocator_create") == 0) ok(weir_allocator_destroy(out.allocator));
+        clean_up();
+    }
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_public_call_has_a_row),
@@ -500,6 +557,7 @@ int main(int argc, char **argv) {
         TEST(beside_a_hung_stream_of_somebody_elses),
         TEST(beside_a_full_queue),
         TEST(beside_a_driver_that_is_locked),
+        TEST(a_host_function_may_make_the_local_calls_and_no_others),
     };
     choose_backend(argc, argv);
     return cmocka_run_group_tests_name("deadlines", tests, NULL, NULL);

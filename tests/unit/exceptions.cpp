@@ -69,7 +69,11 @@ CASE(through_a_submit_inside_a_submit) {
 }
 
 CASE(from_a_host_function_that_runs_in_the_call) {
+    weir_device_info_t info{};
+    info.struct_size = sizeof info;
     open("sim.without=host_fn");
+    ok(weir_device_info(device, &info));
+    if ((info.capabilities & WEIR_CAP_ASYNC_HOST_FN) != 0) skip();
     expect_throw(weir_stream_launch(stream, refuse, nullptr, nullptr));
     expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(stream, LONG));
     expect_text("exception", weir_last_error());
@@ -161,7 +165,6 @@ int main(int argc, char **argv) {
     if (argc > 2) {
         backend = argv[1];
         backend_options = argv[2];
-        cmocka_set_test_filter("*submit*"); // the others need the simulator's options
     }
     const CMUnitTest tests[] = {
         cmocka_unit_test_teardown(from_a_submit_function, expect_whole),

@@ -123,6 +123,18 @@ CASE(a_host_function_may_not_start_or_stop_a_monitor) {
     ok(weir_monitor_stop(monitor));
 }
 
+static int prepare_exit(void *arg) {
+    (void)arg;
+    weir_prepare_exit();
+    return strstr(weir_last_error(), "weir_prepare_exit") == NULL;
+}
+
+CASE(a_host_function_cannot_prepare_the_exit) {
+    weir_stream_t stream = acquire("A");
+    ok(weir_stream_launch(stream, prepare_exit, NULL, NULL));
+    ok(weir_stream_synchronize(stream, LONG));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(a_hang_is_mended_or_its_recovery_ends_on_time),
@@ -131,6 +143,7 @@ int main(int argc, char **argv) {
         TEST(a_forked_child_gets_forked),
         TEST(any_thread_may_call_while_another_closes),
         TEST(a_host_function_may_not_start_or_stop_a_monitor),
+        TEST(a_host_function_cannot_prepare_the_exit),
         TEST(a_kernels_fault_is_mended_or_the_device_is_lost),
     };
     if (argc > 3) mended = argv[--argc];

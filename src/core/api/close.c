@@ -358,5 +358,5 @@ weir_status_t weir_runtime_close(weir_runtime_t runtime, uint64_t timeout) {
 }
 
 void weir_prepare_exit(void) {
-    weir__exit_prepare();
+    if (WEIR__FINISH(weir__check_outside_callback()) == WEIR_OK) weir__exit_prepare();
 }
