@@ -279,7 +279,7 @@ struct weir_backend {
     weir_status_t (*event_elapsed)(void *self, int device, void *start, void *end, int64_t *out_ns);
 
     /* WEIR_CAP_ABORT. Drops the stream's queued work and stops what runs. Does not wait for a host function.
-     * UNSUPPORTED if the driver turns out to refuse; the work then runs to its end. */
+     * UNSUPPORTED if the driver turns out to refuse; then, and without it, the work fails at once but runs to its end. */
     weir_status_t (*stream_abort)(void *self, int device, const weir_backend_stream_t *stream);
 
     /* The same for all of the process's streams on the device. Called only for WEIR_RECOVER_WHOLE_DEVICE. */
@@ -290,7 +290,7 @@ struct weir_backend {
      * what a device fault becomes without this slot. */
     weir_status_t (*device_repair)(void *self, int device, uint64_t flags);
 
-    /* Unbound. The device that this thread has bound, or -1. */
+    /* Unbound. The device that this thread has bound, or -1. Without it, a thread that has not chosen gets device 0. */
     weir_status_t (*device_current)(void *self, int *out);
 
     /* Unbound if the device is not yet in use, and must then not activate it: give UNSUPPORTED if need be. */
@@ -302,7 +302,7 @@ struct weir_backend {
     /* Refuses, with INVALID_ARGUMENT, a user's stream on which Weir could not keep its promises. */
     weir_status_t (*check_import)(void *self, int device, void *native);
 
-    /* Called after each submit function, for a driver that need not start work until it is told to. */
+    /* Called after each submit function, also beside other enqueues: for a driver that must be told to start work. */
     void (*stream_flush)(void *self, int device, const weir_backend_stream_t *stream);
 
     /* For a driver that may tell of a fault while work still runs. Called once a query or a wait has given a fault, it
