@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/options.h"
 #include "core/memory/memory.h"
-#include "core/stream/stream.h"
 #include "observe/conflicts.h"
 
 struct weir__checker {
@@ -14,8 +13,7 @@ struct weir__checker {
     uv_mutex_t lock; /* guards the rest, and each stream's `line`; it comes before the memory lock */
     weir__shadow_t shadow;
     weir__line_t *lines;
-    weir__line_t never;         /* of deferred frees, which nothing comes after */
-    weir__clock_t *past_leases; /* held: the work that had ended when its slot was leased again */
+    weir__line_t never; /* of deferred frees, which nothing comes after */
     uint64_t races;
     bool failed; /* memory ran out, so it has stopped */
     bool told_of_failure;
@@ -45,7 +43,6 @@ void weir__checker_free(weir__checker_t *checker) {
         weir__vector_clock_release((weir__vector_clock_t *)line->follows);
         free(line);
     }
-    weir__vector_clock_release((weir__vector_clock_t *)checker->past_leases);
     uv_mutex_destroy(&checker->lock);
     free(checker);
 }
@@ -98,20 +95,11 @@ typedef struct {
     weir__work_t work;
     weir__stream_t *twin; /* of an import: Weir's own stream with that native one */
     const void *native;
-    bool inherits; /* of a lease or an import: its slot has earlier work pending */
     weir__conflicts_t conflicts;
 } call_t;
 
-static bool begin_lease(weir__checker_t *checker, const call_t *call) {
-    weir__line_t *line = call->record->stream->line;
-    if (line == NULL || call->inherits || weir__line_is_settled(line)) return true;
-    bool is_shared = weir__is_imported(call->record->stream) && (line->imports > 1 || line->device == NULL);
-    return is_shared || weir__clock_join(&checker->past_leases, NULL, line);
-}
-
 static bool import(weir__checker_t *checker, const call_t *call) {
     weir__stream_t *stream = call->record->stream;
-    if (!begin_lease(checker, call)) return false;
     if (stream->line != NULL) stream->line->imports--;
     stream->line =
         call->twin != NULL ? line_of(checker, call->twin) : line_for_native(checker, stream->device, call->native);
@@ -180,24 +168,14 @@ static bool free_memory(weir__checker_t *checker, call_t *call) {
     return weir__shadow_erase(&checker->shadow, attempt.probe.range) && (!deferred || remember(checker, call));
 }
 
-static bool widen(weir__vector_clock_t **out_clock, const weir__clock_t *other, weir__line_t *line) {
-    weir__clock_t *clock = (weir__clock_t *)*out_clock;
-    bool joined = weir__clock_join(&clock, other, line);
-    *out_clock = (weir__vector_clock_t *)clock;
-    return joined;
-}
-
 static bool follow(weir__checker_t *checker, call_t *call) {
     const weir__trace_record_t *record = call->record;
     if (record->kind == WEIR__TRACE_IMPORTED) return import(checker, call);
-    if (record->kind == WEIR__TRACE_LEASED) return begin_lease(checker, call);
     if (record->kind == WEIR__TRACE_LEARNED) {
         weir__clock_tell_host((const weir__clock_t *)record->clock);
         return true;
     }
-    if (record->stream == NULL)
-        return record->out_clock != NULL ? widen(record->out_clock, checker->past_leases, NULL)
-                                         : free_memory(checker, call);
+    if (record->stream == NULL) return free_memory(checker, call);
 
     weir__line_t *line = line_of(checker, record->stream);
     if (line == NULL) return false;
@@ -208,7 +186,10 @@ static bool follow(weir__checker_t *checker, call_t *call) {
         set_follows(line, record->clock);
         return true;
     }
-    return widen(record->out_clock, NULL, line);
+    weir__clock_t *clock = (weir__clock_t *)*record->out_clock;
+    bool joined = weir__clock_join(&clock, NULL, line);
+    *record->out_clock = (weir__vector_clock_t *)clock;
+    return joined;
 }
 
 /* ---- Without it ---- */
@@ -227,13 +208,6 @@ static void find_twin(call_t *call) {
     }
 }
 
-static bool inherits(weir__stream_t *stream) {
-    weir__stream_lock(stream);
-    bool does = weir__stream_inherits_locked(stream);
-    weir__stream_unlock(stream);
-    return does;
-}
-
 static void name_work(call_t *call) {
     weir__stream_t *stream = call->record->stream;
     call->work.device = stream->device->index;
@@ -250,15 +224,13 @@ static bool is_new(bool *told, bool condition) {
 }
 
 void weir__checker_observe(weir__checker_t *checker, const weir__trace_record_t *record) {
-    if (record->kind != WEIR__TRACE_WAITED && record->kind != WEIR__TRACE_LEASED &&
+    if (record->kind != WEIR__TRACE_WAITED &&
         (record->kind < WEIR__TRACE_SUBMITTING || record->kind > WEIR__TRACE_FREED))
         return;
     if (record->kind == WEIR__TRACE_SUBMITTING && record->access_count == 0) return;
     call_t call = {.record = record};
     if (record->kind == WEIR__TRACE_SUBMITTING) name_work(&call);
     if (record->kind == WEIR__TRACE_IMPORTED) find_twin(&call);
-    if (record->kind == WEIR__TRACE_IMPORTED || record->kind == WEIR__TRACE_LEASED)
-        call.inherits = inherits(record->stream);
 
     weir__mutex_lock(&checker->lock);
     if (!checker->failed) checker->failed = !follow(checker, &call) || call.conflicts.incomplete;

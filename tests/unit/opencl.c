@@ -254,6 +254,25 @@ CASE(the_event_of_a_command_that_failed_unseen_can_be_handed_over) {
     assert_int_equal(clReleaseEvent(command.own), 0);
 }
 
+CASE(no_host_function_runs_behind_a_command_that_has_failed_already) {
+    weir_stream_t streams[] = {acquire("fails"), acquire("waits"), acquire("waits for that")};
+    atomic_int runs = 0;
+    command_t command = {clCreateUserEvent(context_of(streams[0]), NULL), NULL};
+    ok(weir_stream_submit(streams[0], submit_command, &command, NULL));
+    end_command(command, CL_OUT_OF_RESOURCES);
+    assert_int_equal(clFinish(native_of(streams[0])), 0);
+    for (size_t i = 1; i < COUNT(streams); i++) ok(weir_stream_wait_stream(streams[i], streams[i - 1]));
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        accepted(weir_stream_launch(streams[i], bump, &runs, NULL));
+        assert_int_equal(clFinish(native_of(streams[i])), 0);
+    }
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        expect(WEIR_ERROR_STREAM_FAULT, weir_stream_synchronize(streams[i], LONG));
+        ok(weir_stream_recover(streams[i], NULL, LONG));
+    }
+    assert_int_equal(runs, 0);
+}
+
 int main(void) {
     rig.backend = "opencl";
     rig.options = "opencl.library=" STRICT_OPENCL;
@@ -275,6 +294,7 @@ int main(void) {
         TEST(no_queue_is_released_under_a_host_function_and_few_wait_for_that),
         TEST(a_submitted_command_that_fails_with_nothing_behind_it_is_a_fault),
         TEST(the_event_of_a_command_that_failed_unseen_can_be_handed_over),
+        TEST(no_host_function_runs_behind_a_command_that_has_failed_already),
     };
     return cmocka_run_group_tests_name("opencl", tests, NULL, NULL);
 }

@@ -14,6 +14,7 @@ typedef struct pending {
     weir_backend_call_t *call;
     void *reached; /* the marker in front of it */
     void *ended;   /* the user event */
+    int failure;   /* of an earlier command, which that marker came too late to share; or 0 */
 } pending_t;
 
 /* One queue's host functions, in order. It exists while there are any, and has one worker. */
@@ -56,7 +57,7 @@ static void serve_line(void *arg) {
     weir__lock(&session->lock);
     for (pending_t *pending; (pending = line->head) != NULL; free(pending)) {
         weir__unlock(&session->lock);
-        if (await_turn(&session->api, pending)) (void)pending->call->run(pending->call);
+        if (await_turn(&session->api, pending) && pending->failure == 0) (void)pending->call->run(pending->call);
         let_queue_go(&session->api, pending);
         weir__lock(&session->lock);
         line->head = pending->next;
@@ -104,7 +105,8 @@ static weir_status_t hold_queue(weir__cl_session_t *session, const weir_backend_
         status = WEIR__CL(session, clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &pending->reached);
     if (status != WEIR_OK) return status;
     (void)session->api.clRetainEvent(pending->reached);
-    (void)weir__cl_ledger_add(stream->state, pending->reached);
+    uint64_t number = weir__cl_ledger_add(stream->state, pending->reached);
+    (void)weir__cl_ledger_settle(stream->state, number, &pending->failure);
 
     status = weir__cl_ledger_reserve(stream->state);
     if (status == WEIR_OK)

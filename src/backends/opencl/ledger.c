@@ -50,10 +50,10 @@ void weir__cl_ledger_destroy(weir__cl_ledger_t *ledger) {
     free(ledger);
 }
 
-static void note_failure(weir__cl_ledger_t *ledger, int status) {
-    if (status == WEIR__CL_COMPLETE || ledger->failure != 0) return;
+static void note_failure(weir__cl_ledger_t *ledger, int status, uint64_t number) {
+    if (status == WEIR__CL_COMPLETE || (ledger->failure != 0 && ledger->failed_at <= number)) return;
     ledger->failure = status;
-    ledger->failed_at = ledger->first;
+    ledger->failed_at = number;
 }
 
 static int settle_locked(weir__cl_ledger_t *ledger, uint64_t number) {
@@ -61,7 +61,7 @@ static int settle_locked(weir__cl_ledger_t *ledger, uint64_t number) {
         int status = 0;
         int code = weir__cl_read_status(ledger->api, *entry(ledger, ledger->first), &status);
         if (code != 0 || status > WEIR__CL_COMPLETE) return code;
-        note_failure(ledger, status);
+        note_failure(ledger, status, ledger->first);
         (void)ledger->api->clReleaseEvent(*entry(ledger, ledger->first));
     }
     return 0;
@@ -117,7 +117,13 @@ void weir__cl_ledger_fail(weir__cl_ledger_t *ledger, int status) {
     if (ledger == NULL) return;
     weir__mutex_lock(&ledger->lock);
     (void)settle_locked(ledger, UINT64_MAX);
-    note_failure(ledger, status);
+    note_failure(ledger, status, ledger->first);
+    weir__mutex_unlock(&ledger->lock);
+}
+
+void weir__cl_ledger_fail_next(weir__cl_ledger_t *ledger, int status) {
+    weir__mutex_lock(&ledger->lock);
+    note_failure(ledger, status, ledger->next);
     weir__mutex_unlock(&ledger->lock);
 }
 

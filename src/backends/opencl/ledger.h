@@ -22,12 +22,14 @@ uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, void *event);
 /* Enters a marker behind commands whose events Weir does not have, so that it fails with them. Any thread may. */
 void weir__cl_ledger_mark(weir__cl_ledger_t *ledger, void *queue);
 
-/* Notes a failure that was seen elsewhere, behind all that has ended. This and the next take NULL, and do nothing. */
+/* Note a failure that was seen elsewhere: behind all that has ended, and behind all entries. The first takes NULL. */
 void weir__cl_ledger_fail(weir__cl_ledger_t *ledger, int status);
+void weir__cl_ledger_fail_next(weir__cl_ledger_t *ledger, int status);
 
 /* These give the code of a call that failed, which says nothing of any command; else 0. */
 
-/* Lets go of what has ended. Sets `*status` to that of the first failure, if its number is at most `number`. */
+/* Lets go of what has ended. Sets `*status` to that of the first failure, if its number is at most `number`. Right
+ * after a command's enqueue, that finds a failure which came too early to reach it. It takes NULL. */
 int weir__cl_ledger_settle(weir__cl_ledger_t *ledger, uint64_t number, int *status);
 
 /* A command's status now, and once it has ended. Only the second makes its writes visible. */

@@ -15,6 +15,7 @@ typedef struct {
     void *marker;              /* NULL until it is recorded */
     weir__cl_ledger_t *ledger; /* of its stream, which outlasts every question about the marker */
     uint64_t number;           /* in that */
+    int failure;               /* of an earlier command, which the marker came too late to share; or 0 */
     void *context;             /* of that stream */
 } event_t;
 
@@ -165,13 +166,15 @@ static weir_status_t enqueue_barrier(const weir__cl_session_t *session, const we
     return status;
 }
 
-/* PoCL hangs on a wait for a command that has already failed. The core fails this stream without one. */
+/* PoCL hangs on a wait for a command that has already failed, so the ledger stands in for that. */
 static weir_status_t stream_wait_event(void *self, int device, const weir_backend_stream_t *stream, void *event) {
     const weir__cl_session_t *session = self;
     const event_t *source = event;
     int state = 0;
     weir_status_t status =
         weir__cl_check(session, "clGetEventInfo", weir__cl_read_status(&session->api, source->marker, &state));
+    if (source->failure != 0) state = source->failure;
+    if (status == WEIR_OK && state < 0) weir__cl_ledger_fail_next(stream->state, state);
     if (status != WEIR_OK || state < 0) return status;
     if (state == WEIR__CL_COMPLETE) return WEIR__CL(session, clWaitForEvents, 1, &source->marker);
     status = check_context(session, device, stream, source->context);
@@ -222,6 +225,8 @@ static weir_status_t event_record(void *self, int device, const weir_backend_str
     (void)session->api.clRetainEvent(recorded->marker);
     recorded->ledger = stream->state;
     recorded->number = weir__cl_ledger_add(stream->state, recorded->marker);
+    recorded->failure = 0;
+    (void)weir__cl_ledger_settle(stream->state, recorded->number, &recorded->failure);
     return WEIR__CL(session, clFlush, stream->native);
 }
 

@@ -84,7 +84,7 @@ static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *d
         WEIR__EACH_STREAM (stream, device) {
             if (weir__is_imported(stream) != weir__was_import(id)) continue;
             weir__stream_lock(stream);
-            bool may_have_it = weir__stream_inherits_locked(stream);
+            bool may_have_it = weir__stream_settings_locked(stream)->inherited == stream->generation + 1;
             weir__stream_unlock(stream);
             if (may_have_it && status == WEIR_OK) status = weir__deferred_add(deferred, stream, true);
         }
@@ -133,10 +133,8 @@ weir_status_t weir_memory_defer(weir_device_t device, const weir_stream_t *strea
     if (count > 0) WEIR__REQUIRE(streams);
     WEIR__RETAIN_DEVICE(retained, device);
     weir__deferred_t *deferred = NULL;
-    bool incomplete = false;
-    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count, &incomplete);
-    return WEIR__FINISH_DEVICE(retained,
-                               weir__deferred_commit_call(deferred, status, retained->device, fn, arg, incomplete));
+    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count, &(bool){false});
+    return WEIR__FINISH_DEVICE(retained, weir__deferred_commit_call(deferred, status, retained->device, fn, arg));
 }
 
 weir_status_t weir_memory_collect(weir_device_t device) {

@@ -121,12 +121,11 @@ weir_status_t weir__deferred_commit(weir__deferred_t *deferred, weir_status_t st
 }
 
 weir_status_t weir__deferred_commit_call(weir__deferred_t *deferred, weir_status_t status, weir__device_t *device,
-                                         void (*fn)(void *arg), void *arg, bool incomplete) {
+                                         void (*fn)(void *arg), void *arg) {
     if ((status = begin_commit(&deferred, status, device->driver)) != WEIR_OK) {
         discard(deferred);
         return status;
     }
-    if (incomplete) WEIR__EMIT(device->driver, WEIR__TRACE_CLOCK_WANTED, .out_clock = &deferred->clock);
     deferred->fn = fn;
     deferred->arg = arg;
     subscribe(deferred, device);

@@ -38,7 +38,7 @@ weir_status_t weir__deferred_commit(weir__deferred_t *deferred, weir_status_t st
 
 /* The same for one that calls a function. */
 weir_status_t weir__deferred_commit_call(weir__deferred_t *deferred, weir_status_t status, weir__device_t *device,
-                                         void (*fn)(void *arg), void *arg, bool incomplete);
+                                         void (*fn)(void *arg), void *arg);
 
 /* Carries out those that are due. Unless it is `thorough`, it asks about only some of the streams that they wait for.
  */

@@ -22,11 +22,6 @@ typedef struct {
 
 const weir__stream_settings_t *weir__stream_settings_locked(const weir__stream_t *stream);
 
-/* Whether an earlier lease's work may still be on it. */
-static inline bool weir__stream_inherits_locked(const weir__stream_t *stream) {
-    return weir__stream_settings_locked(stream)->inherited == stream->generation + 1;
-}
-
 /* A lease's life: this thread takes it, it is released, and its last hold is gone. `name` is optional. */
 void weir__stream_hold_locked(weir__stream_t *stream, const char *name, bool inherits);
 void weir__stream_end_lease(weir__stream_t *stream);

@@ -21,7 +21,7 @@ typedef enum {
     WEIR__TRACE_FAULTED,       /* stream, status, and the cause as the name */
     WEIR__TRACE_RECOVERED,     /* device, began, status, the reason as the name, and perhaps a stream */
     WEIR__TRACE_SUBMITTING,    /* stream, name, accesses, untimed: the work has passed its checks */
-    WEIR__TRACE_CLOCK_WANTED,  /* out_clock: widen that to cover the stream's work; without one, that of past leases */
+    WEIR__TRACE_CLOCK_WANTED,  /* stream, out_clock: widen that to cover the work now on the stream */
     WEIR__TRACE_LEARNED,       /* clock: the program has been told that what it covers is done */
     WEIR__TRACE_WAITS_DROPPED, /* stream, and its clock from before the first of them */
     WEIR__TRACE_IMPORTED,      /* stream */
