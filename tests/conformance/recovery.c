@@ -503,25 +503,66 @@ CASE(an_imports_failed_event_is_not_forgotten_before_its_own_recovery) {
     ok(weir_event_query(event));
 }
 
-CASE(native_work_ahead_of_a_failed_wait_is_healthy) {
-    need(WEIR_CAP_ABORT);
+static struct {
+    weir_stream_t stream;
+    weir_event_t failed;
+    latch_t *latch;
+    atomic_int runs;
+} ahead;
+
+static void prepare_a_failed_wait(void) {
     need_kernels();
     need_that(has_safe_events(), "events that are safe behind a fault");
     weir_stream_t faulty = acquire("faulty");
-    weir_stream_t stream = acquire("waiter");
-    latch_t *latch = new_latch();
-    static atomic_int runs;
-    runs = 0;
+    ahead.stream = acquire("waiter");
+    ahead.failed = new_event(0);
+    ahead.latch = new_latch();
+    ahead.runs = 0;
     fault_now(faulty);
+    expect(WEIR_ERROR_STREAM_FAULT, weir_event_record(ahead.failed, faulty));
     ok(weir_set_current_device(rig.device, 0));
-    assert_int_equal(launch_kernel(native_of(stream), block_on, latch), 0);
-    assert_int_equal(launch_kernel(native_of(stream), bump, &runs), 0);
-    await_arrival(latch);
-    ok(weir_stream_wait_stream(stream, faulty));
-    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(stream, NULL, SHORT));
-    open_latch(latch);
-    ok(weir_stream_recover(stream, NULL, LONG));
-    assert_int_equal(runs, 1);
+}
+
+static int launch_two(void *native, void *then_wait) {
+    int code = launch_kernel(native, block_on, ahead.latch) + launch_kernel(native, bump, &ahead.runs);
+    return code != 0 || (then_wait != NULL && weir_stream_wait_event(ahead.stream, ahead.failed) != WEIR_OK);
+}
+
+static void expect_both_to_run(void) {
+    await_arrival(ahead.latch);
+    expect(WEIR_ERROR_TIMEOUT, weir_stream_recover(ahead.stream, NULL, SHORT));
+    open_latch(ahead.latch);
+    ok(weir_stream_recover(ahead.stream, NULL, LONG));
+    assert_int_equal(ahead.runs, 1);
+}
+
+CASE(native_work_ahead_of_a_failed_wait_is_healthy) {
+    prepare_a_failed_wait();
+    assert_int_equal(launch_two(native_of(ahead.stream), NULL), 0);
+    ok(weir_stream_wait_event(ahead.stream, ahead.failed));
+    expect_both_to_run();
+}
+
+CASE(work_ahead_of_a_failed_wait_in_the_same_submit_is_healthy) {
+    prepare_a_failed_wait();
+    ok(weir_stream_submit(ahead.stream, launch_two, &ahead, NULL));
+    expect_both_to_run();
+}
+
+CASE(waits_on_a_native_stream_leave_events_for_work_ahead_of_a_failed_one) {
+    need_independent_gates();
+    reopen((weir_config_t){.max_events = 64});
+    prepare_a_failed_wait();
+    weir_stream_t held = acquire("held");
+    weir_stream_t exposed = acquire("exposed");
+    (void)native_of(exposed);
+    gate_t *closed = gate(held);
+    weir_event_t pending = record(held);
+    for (int i = 0; i < 16; i++) ok(weir_stream_wait_event(exposed, pending));
+    ok(weir_stream_submit(ahead.stream, launch_two, NULL, NULL));
+    ok(weir_stream_wait_event(ahead.stream, ahead.failed));
+    expect_both_to_run();
+    open_gate(closed);
 }
 
 static const struct CMUnitTest tests[] = {
@@ -548,5 +589,7 @@ static const struct CMUnitTest tests[] = {
     TEST(each_native_stream_is_set_up_before_its_first_use),
     TEST(an_imports_failed_event_is_not_forgotten_before_its_own_recovery),
     TEST(native_work_ahead_of_a_failed_wait_is_healthy),
+    TEST(work_ahead_of_a_failed_wait_in_the_same_submit_is_healthy),
+    TEST(waits_on_a_native_stream_leave_events_for_work_ahead_of_a_failed_one),
 };
 GROUP(recovery);

@@ -152,7 +152,7 @@ static weir_status_t wait_for(weir__stream_t *stream, weir__recording_t wait) {
         if (status != WEIR_OK) return status;
     }
     if (weir__outcome(wait.point) == WEIR_OK) return weir__enqueue_nothing(stream);
-    if (weir__can(device, WEIR_CAP_ABORT)) weir__mark_before_wait(stream);
+    if (weir__can(device, WEIR_CAP_ABORT) && weir__mark_before_wait(stream) != WEIR_OK) return WEIR_ERROR_TIMEOUT;
     weir_status_t status = weir__enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE, enqueue_wait, &wait);
     if (status == WEIR_ERROR_UNSUPPORTED && (status = wait_on_the_host(stream, wait.point)) == WEIR_OK)
         status = weir__enqueue(stream, WEIR__ORDERED | WEIR__REPLAYABLE, enqueue_wait, &wait);

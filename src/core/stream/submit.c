@@ -78,25 +78,33 @@ weir__sync_point_t weir__mark_timed(weir__stream_t *stream, weir__native_event_t
     return timed.point;
 }
 
+static bool lacks_marker_locked(weir__timeline_t *timeline, bool work_only) {
+    const weir__operation_t *last = weir__timeline_last_locked(timeline);
+    return last != NULL && last->kind != WEIR__MARKER && (!work_only || last->work_count > 0) &&
+           !(last->kind == WEIR__HOST_FUNCTION && weir__calls_show_progress(timeline));
+}
+
 void weir__mark_end(weir__stream_t *stream, bool work_only) {
     if (work_only && !atomic_load_explicit(&OWN(stream)->ends_in_work, memory_order_relaxed)) return;
     weir__stream_lock(stream);
-    const weir__operation_t *last = weir__timeline_last_locked(stream->timeline);
-    bool lacks = last != NULL && last->kind != WEIR__MARKER && (!work_only || last->work_count > 0) &&
-                 !(last->kind == WEIR__HOST_FUNCTION && weir__calls_show_progress(stream->timeline));
+    bool lacks = lacks_marker_locked(stream->timeline, work_only);
     weir__stream_unlock(stream);
     if (lacks) weir__mark(stream);
 }
 
-void weir__mark_before_wait(weir__stream_t *stream) {
-    weir__stream_lock(stream);
-    bool unseen = weir__is_external_locked(stream->timeline) && !weir__is_imported(stream);
-    weir__stream_unlock(stream);
-    if (unseen) {
-        weir__mark(stream);
-    } else {
+/* Work that may not exist gets only half of the markers, so that the rest are there for work that does. */
+weir_status_t weir__mark_before_wait(weir__stream_t *stream) {
+    const weir__device_t *device = stream->device;
+    if (weir__is_imported(stream)) {
         weir__mark_end(stream, true);
+        return WEIR_OK;
     }
+    weir__stream_lock(stream);
+    bool known = lacks_marker_locked(stream->timeline, true);
+    bool possible = weir__is_external_locked(stream->timeline) || weir__thread()->submit_depth > 0;
+    weir__stream_unlock(stream);
+    possible = possible && atomic_load(&device->hidden_events[0]) < device->description.max_events / HIDDEN_SHARE / 2;
+    return (known || possible) && mark(stream, 0, NULL) == WEIR_ERROR_TIMEOUT ? WEIR_ERROR_TIMEOUT : WEIR_OK;
 }
 
 /* Whether host functions have shown some, and will show the rest. */

@@ -78,8 +78,8 @@ weir_status_t weir__mark_for_stop(weir__stream_t *stream); /* likewise, on a str
 void weir__mark_end(weir__stream_t *stream, bool work_only);
 
 /* If a wait fails, recovery must see the work ahead of it end before it aborts the stream. That includes what went
- * straight to the native stream. An import is never aborted. */
-void weir__mark_before_wait(weir__stream_t *stream);
+ * straight to the native stream. It fails only with an enqueue's TIMEOUT. */
+weir_status_t weir__mark_before_wait(weir__stream_t *stream);
 
 /* One that keeps time. The timeline and `*out_event` are retained; if the timeline is NULL, there is none. */
 weir__sync_point_t weir__mark_timed(weir__stream_t *stream, weir__native_event_t **out_event);
