@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 #include <string_view>
 
 #include "python/gil.h"
@@ -48,15 +47,16 @@ bool is_dense(const std::vector<int64_t> &shape, const std::vector<int64_t> &str
     return true;
 }
 
-std::vector<size_t> axis_order(const std::vector<int64_t> &shape, const std::vector<int64_t> &strides) {
+Axes axis_order(const std::vector<int64_t> &shape, const std::vector<int64_t> &strides) {
+    Axes axes;
     std::vector<int64_t> steps;
     for (size_t i = 0; i < shape.size(); i++) {
-        if (shape[i] > 1) steps.push_back(i < strides.size() ? strides[i] : 0);
+        if (shape[i] <= 1) continue;
+        axes.emplace_back(axes.size(), shape[i]);
+        steps.push_back(i < strides.size() ? strides[i] : 0);
     }
-    std::vector<size_t> order(steps.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return steps[a] > steps[b]; });
-    return order;
+    std::stable_sort(axes.begin(), axes.end(), [&](auto a, auto b) { return steps[a.first] > steps[b.first]; });
+    return axes;
 }
 
 View::View(nb::handle source) {

@@ -12,8 +12,9 @@ namespace weir_python {
 // Whether its elements lie side by side, in any order of the axes. The strides are in units of `item_size`'s.
 bool is_dense(const std::vector<int64_t> &shape, const std::vector<int64_t> &strides, int64_t item_size);
 
-// The axes that are longer than 1, from the outermost in memory to the innermost.
-std::vector<size_t> axis_order(const std::vector<int64_t> &shape, const std::vector<int64_t> &strides);
+// The place and the length of each axis that is longer than 1, from the outermost in memory to the innermost.
+using Axes = std::vector<std::pair<size_t, int64_t>>;
+Axes axis_order(const std::vector<int64_t> &shape, const std::vector<int64_t> &strides);
 
 class View {
   public:
@@ -31,7 +32,7 @@ class View {
     int device_type = nanobind::device::cpu::value;
     int device_index = 0;
 
-    std::vector<size_t> order() const {
+    Axes order() const {
         return axis_order(shape_, strides_);
     }
 

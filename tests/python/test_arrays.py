@@ -59,7 +59,8 @@ def test_a_destination_that_bytes_would_harm_is_refused(device, array, cause):
 def test_arrays_whose_axes_lie_in_different_orders_are_refused(device):
     stream, flat = device.acquire(), numpy.from_dlpack(device.allocate(24))
     source = numpy.arange(24, dtype="u1").reshape(4, 6)
-    for dst, src in ((flat.reshape(6, 4), source.T), (flat.reshape(6, 4).T, OnlyDLPack(source))):
+    columns = flat.reshape(6, 4).T
+    for dst, src in ((flat.reshape(6, 4), source.T), (columns, OnlyDLPack(source)), (columns, source.T)):
         with pytest.raises(ValueError, match="different orders"):
             stream.copy(dst, src)
     for dst, src in ((flat.reshape(4, 1, 6).T, source.T), (flat.reshape(2, 2, 6), source), (flat, source.T)):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Array = Any  # a Buffer, or anything with the buffer protocol or DLPack
 # An address, a size, whether it is on the device, what keeps it there, and the order of its axes in memory.
-Region = tuple[int, int, bool, object, Sequence[int]]
+Region = tuple[int, int, bool, object, Sequence[tuple[int, int]]]
 
 TO_DEVICE, TO_HOST, ON_DEVICE = range(3)
 
