@@ -401,6 +401,7 @@ CASE(a_probe_that_blocks_at_a_full_queue_is_a_stall_and_holds_up_no_refresh) {
 
 static void outlast_an_abort(weir_stream_t stream, gate_t *hang) {
     eventually(look()[0] != '\0');
+    eventually(others_are_asleep()); /* a probe that no worker has recorded yet would be refused after the abort */
     ok(weir_stream_abort(stream));
     expect_text("an abort has not stopped it", look());
     expect_text("an abort has not stopped it", look_long());
