@@ -129,6 +129,7 @@ set(weir_sources
   observe/clocks.c
   observe/conflicts.c
   observe/observers.c
+  observe/past_leases.c
   observe/shadow.c
   observe/slices.c
   observe/trace_events.c

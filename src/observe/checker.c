@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "core/memory/memory.h"
 #include "observe/conflicts.h"
+#include "observe/past_leases.h"
 
 struct weir__checker {
     weir__driver_t *driver;
@@ -14,6 +15,7 @@ struct weir__checker {
     weir__shadow_t shadow;
     weir__line_t *lines;
     weir__line_t never; /* of deferred frees, which nothing comes after */
+    weir__past_leases_t past_leases;
     uint64_t races;
     bool failed; /* memory ran out, so it has stopped */
     bool told_of_failure;
@@ -43,6 +45,7 @@ void weir__checker_free(weir__checker_t *checker) {
         weir__vector_clock_release((weir__vector_clock_t *)line->follows);
         free(line);
     }
+    weir__past_leases_free(&checker->past_leases);
     uv_mutex_destroy(&checker->lock);
     free(checker);
 }
@@ -161,11 +164,17 @@ static bool free_memory(weir__checker_t *checker, call_t *call) {
     attempt.actor = deferred ? WEIR__BY_DEFERRED_FREE : WEIR__BY_FREE;
     attempt.probe.line = &checker->never;
     attempt.probe.clock = (const weir__clock_t *)call->record->clock;
-    if (call->record->kind != WEIR__TRACE_FREED && !call->record->incomplete)
-        weir__conflicts_find(&call->conflicts, &checker->shadow, &attempt);
+    if (call->record->kind != WEIR__TRACE_FREED) weir__conflicts_find(&call->conflicts, &checker->shadow, &attempt);
     weir__conflicts_end(&call->conflicts);
     call->work = (weir__work_t){.tick = {&checker->never, 1}, .device = -1};
     return weir__shadow_erase(&checker->shadow, attempt.probe.range) && (!deferred || remember(checker, call));
+}
+
+static bool widen(weir__vector_clock_t **out_clock, const weir__clock_t *other, weir__line_t *line) {
+    weir__clock_t *clock = (weir__clock_t *)*out_clock;
+    bool joined = weir__clock_join(&clock, other, line);
+    *out_clock = (weir__vector_clock_t *)clock;
+    return joined;
 }
 
 static bool follow(weir__checker_t *checker, call_t *call) {
@@ -175,21 +184,23 @@ static bool follow(weir__checker_t *checker, call_t *call) {
         weir__clock_tell_host((const weir__clock_t *)record->clock);
         return true;
     }
+    if (record->handle != 0)
+        return widen(record->out_clock, weir__past_leases_find(&checker->past_leases, record->handle), NULL);
     if (record->stream == NULL) return free_memory(checker, call);
 
+    if (record->kind == WEIR__TRACE_RELEASED && record->stream->line == NULL) return true;
     weir__line_t *line = line_of(checker, record->stream);
     if (line == NULL) return false;
     if (record->kind == WEIR__TRACE_SUBMITTING) return submit(checker, call, line);
+    if (record->kind == WEIR__TRACE_RELEASED)
+        return weir__past_leases_add(&checker->past_leases, atomic_load(&record->stream->handle), line);
     if (record->kind == WEIR__TRACE_WAITED)
         return weir__clock_join(&line->follows, (const weir__clock_t *)record->clock, NULL);
     if (record->kind == WEIR__TRACE_WAITS_DROPPED) {
         set_follows(line, record->clock);
         return true;
     }
-    weir__clock_t *clock = (weir__clock_t *)*record->out_clock;
-    bool joined = weir__clock_join(&clock, NULL, line);
-    *record->out_clock = (weir__vector_clock_t *)clock;
-    return joined;
+    return widen(record->out_clock, NULL, line);
 }
 
 /* ---- Without it ---- */
@@ -224,7 +235,7 @@ static bool is_new(bool *told, bool condition) {
 }
 
 void weir__checker_observe(weir__checker_t *checker, const weir__trace_record_t *record) {
-    if (record->kind != WEIR__TRACE_WAITED &&
+    if (record->kind != WEIR__TRACE_WAITED && record->kind != WEIR__TRACE_RELEASED &&
         (record->kind < WEIR__TRACE_SUBMITTING || record->kind > WEIR__TRACE_FREED))
         return;
     if (record->kind == WEIR__TRACE_SUBMITTING && record->access_count == 0) return;

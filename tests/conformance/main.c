@@ -23,8 +23,8 @@ static const char usage[] =
     "  BACKEND          auto, acl, xpu, cuda, opencl, sim, or a plug-in's path\n"
     "  OPTIONS          the backend's, such as acl.library=PATH\n"
     "  PATTERN          runs only the tests whose names match, such as '*abort*'\n"
-    "  --kernel-faults  also make kernels fault, on cuda and opencl. This may disturb the card: the\n"
-    "                   driver logs an error, and may reset it under other programs\n"
+    "  --kernel-faults  also make kernels fault, or on acl abort the device. This may disturb the card:\n"
+    "                   the driver logs an error, and may reset it under other programs\n"
     "  --hang SECONDS   after which a test counts as hung; 30 by default\n"
     "  --report FILE    in place of weir-conformance.txt\n";
 

@@ -449,6 +449,31 @@ CASE(what_one_thread_has_waited_for_counts_for_all) {
     races(b, R, y);
 }
 
+static void do_nothing(void *arg) {
+    (void)arg;
+}
+
+CASE(a_deferred_free_follows_its_own_lease_after_the_slot_has_moved_on) {
+    reopen((weir_config_t){.options = "check=races", .pool_streams = 3});
+    races_seen = 0;
+    weir_stream_t old[] = {acquire("A"), acquire("B")};
+    c = acquire("C");
+    char *memory[] = {allocate(WEIR_MEMORY_PINNED_HOST, SIZE), allocate(WEIR_MEMORY_PINNED_HOST, SIZE)};
+    for (int i = 0; i < 2; i++) clean(old[0], W, memory[i]);
+    clean(old[0], W, x);
+    clean(old[1], W, y);
+    for (int i = 0; i < 2; i++) ok(weir_stream_release(old[i]));
+    for (int i = 0; i < 2; i++) ok(weir_stream_acquire(rig.device, NULL, LONG, &a));
+    for (int i = 0; i < 2; i++) {
+        ok(weir_memory_free_after(rig.device, memory[i], &old[i], 1));
+        assert_int_equal(new_races(), i);
+    }
+    ok(weir_memory_defer(rig.device, &old[1], 1, do_nothing, NULL));
+    ok(weir_memory_collect(rig.device));
+    clean(c, W, y);
+    races(c, W, x);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(nothing_is_counted_without_the_option),
     TEST(work_that_touches_nothing_or_only_reads_is_clean),
@@ -482,6 +507,7 @@ static const struct CMUnitTest tests[] = {
     TEST(a_foreign_stream_keeps_its_waits_from_one_import_to_the_next),
     TEST(order_and_races_cross_devices),
     TEST(what_one_thread_has_waited_for_counts_for_all),
+    TEST(a_deferred_free_follows_its_own_lease_after_the_slot_has_moved_on),
 };
 
 GROUP(races);

@@ -75,11 +75,10 @@ static weir__stream_t *find_last_holder(weir__driver_t *driver, uint64_t id) {
 }
 
 /* A released lease's work is on the slot that last had its handle, or else on one that was leased again undrained. */
-static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t id, bool *incomplete) {
+static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t id) {
     weir__stream_t *last = find_last_holder(driver, id);
     if (last != NULL) return weir__deferred_add(deferred, last, true);
-    weir_status_t status = WEIR_OK;
-    *incomplete = true;
+    weir_status_t status = weir__deferred_note_released(deferred, driver, id);
     WEIR__EACH_DEVICE (device, driver) {
         WEIR__EACH_STREAM (stream, device) {
             if (weir__is_imported(stream) != weir__was_import(id)) continue;
@@ -92,10 +91,10 @@ static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *d
     return status;
 }
 
-static weir_status_t add_stream(weir__deferred_t **deferred, weir__runtime_t *runtime, uint64_t id, bool *incomplete) {
+static weir_status_t add_stream(weir__deferred_t **deferred, weir__runtime_t *runtime, uint64_t id) {
     weir__lease_t *lease = weir__handle_retain(&weir__leases, id);
     if (lease == NULL) {
-        return weir__handle_was_issued(&weir__leases, id) ? add_released(deferred, &runtime->driver, id, incomplete)
+        return weir__handle_was_issued(&weir__leases, id) ? add_released(deferred, &runtime->driver, id)
                                                           : weir__handle_refuse(&weir__leases, id);
     }
     weir_status_t status = weir__check_same_runtime(lease->handle.runtime, runtime, "stream");
@@ -107,12 +106,11 @@ static weir_status_t add_stream(weir__deferred_t **deferred, weir__runtime_t *ru
 }
 
 static weir_status_t add_streams(weir__deferred_t **deferred, weir__runtime_t *runtime, const weir_stream_t *streams,
-                                 size_t count, bool *incomplete) {
+                                 size_t count) {
     weir_status_t status = count <= PTRDIFF_MAX / sizeof *streams
                                ? WEIR_OK
                                : WEIR__INVALID("a count of %zu overflows the address space", count);
-    for (size_t i = 0; i < count && status == WEIR_OK; i++)
-        status = add_stream(deferred, runtime, streams[i].id, incomplete);
+    for (size_t i = 0; i < count && status == WEIR_OK; i++) status = add_stream(deferred, runtime, streams[i].id);
     return status;
 }
 
@@ -121,10 +119,8 @@ weir_status_t weir_memory_free_after(weir_device_t device, void *pointer, const 
     WEIR__RETAIN_DEVICE(retained, device);
     if (pointer == NULL) return WEIR__FINISH_DEVICE(retained, WEIR_OK);
     weir__deferred_t *deferred = NULL;
-    bool incomplete = false;
-    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count, &incomplete);
-    return WEIR__FINISH_DEVICE(retained,
-                               weir__deferred_commit(deferred, status, retained->device, pointer, incomplete));
+    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count);
+    return WEIR__FINISH_DEVICE(retained, weir__deferred_commit(deferred, status, retained->device, pointer));
 }
 
 weir_status_t weir_memory_defer(weir_device_t device, const weir_stream_t *streams, size_t count, void (*fn)(void *arg),
@@ -133,7 +129,7 @@ weir_status_t weir_memory_defer(weir_device_t device, const weir_stream_t *strea
     if (count > 0) WEIR__REQUIRE(streams);
     WEIR__RETAIN_DEVICE(retained, device);
     weir__deferred_t *deferred = NULL;
-    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count, &(bool){false});
+    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count);
     return WEIR__FINISH_DEVICE(retained, weir__deferred_commit_call(deferred, status, retained->device, fn, arg));
 }
 

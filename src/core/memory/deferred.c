@@ -62,6 +62,13 @@ weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *st
     return WEIR_OK;
 }
 
+weir_status_t weir__deferred_note_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t handle) {
+    weir_status_t status = make_room(deferred);
+    if (status == WEIR_OK && weir__is_observed_closely(driver))
+        WEIR__EMIT(driver, WEIR__TRACE_CLOCK_WANTED, .handle = handle, .out_clock = &(*deferred)->clock);
+    return status;
+}
+
 static void count_down(weir__deferred_t *deferred) {
     struct weir__memory *memory = deferred->memory;
     if (atomic_fetch_sub(&deferred->remaining, 1) != 1) return;
@@ -105,14 +112,13 @@ static weir_status_t begin_commit(weir__deferred_t **deferred, weir_status_t sta
 }
 
 weir_status_t weir__deferred_commit(weir__deferred_t *deferred, weir_status_t status, weir__device_t *device,
-                                    void *pointer, bool incomplete) {
+                                    void *pointer) {
     status = begin_commit(&deferred, status, device->driver);
     bool entered = status == WEIR_OK;
     if (entered) status = weir__allocation_claim(device, pointer, false, &deferred->allocation);
     if (status == WEIR_OK) {
-        weir__allocation_emit(
-            deferred->allocation,
-            (weir__trace_record_t){WEIR__TRACE_FREE_DEFERRED, .incomplete = incomplete, .clock = deferred->clock});
+        weir__allocation_emit(deferred->allocation,
+                              (weir__trace_record_t){WEIR__TRACE_FREE_DEFERRED, .clock = deferred->clock});
         subscribe(deferred, device);
     } else {
         discard(deferred);
@@ -264,6 +270,6 @@ weir_status_t weir__temporary_begin(weir__device_t *device, size_t size, weir__d
 void weir__temporary_end(weir__deferred_t *temporary, weir__stream_t *stream, void *memory) {
     weir__error_t error = *weir__error();
     weir_status_t status = weir__deferred_add(&temporary, stream, false);
-    (void)weir__deferred_commit(temporary, status, stream->device, memory, false); /* refused only by a close */
+    (void)weir__deferred_commit(temporary, status, stream->device, memory); /* refused only by a close */
     *weir__error() = error;
 }

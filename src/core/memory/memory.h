@@ -31,10 +31,12 @@ typedef struct weir__deferred weir__deferred_t;
 /* Makes it wait for the work now on a stream, or for what a `released` lease has left there. */
 weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *stream, bool released);
 
-/* Takes it over, and has it free `pointer` unless `status` is an error. `incomplete` tells observers that it may wait
- * for less than the user named. */
+/* Tells observers that it follows the work of a released handle, which may have ended before its slot moved on. */
+weir_status_t weir__deferred_note_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t handle);
+
+/* Takes it over, and has it free `pointer` unless `status` is an error. */
 weir_status_t weir__deferred_commit(weir__deferred_t *deferred, weir_status_t status, weir__device_t *device,
-                                    void *pointer, bool incomplete);
+                                    void *pointer);
 
 /* The same for one that calls a function. */
 weir_status_t weir__deferred_commit_call(weir__deferred_t *deferred, weir_status_t status, weir__device_t *device,

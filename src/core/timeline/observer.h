@@ -21,12 +21,12 @@ typedef enum {
     WEIR__TRACE_FAULTED,       /* stream, status, and the cause as the name */
     WEIR__TRACE_RECOVERED,     /* device, began, status, the reason as the name, and perhaps a stream */
     WEIR__TRACE_SUBMITTING,    /* stream, name, accesses, untimed: the work has passed its checks */
-    WEIR__TRACE_CLOCK_WANTED,  /* stream, out_clock: widen that to cover the work now on the stream */
+    WEIR__TRACE_CLOCK_WANTED,  /* out_clock: widen that to cover the work of a stream, or of a released handle */
     WEIR__TRACE_LEARNED,       /* clock: the program has been told that what it covers is done */
     WEIR__TRACE_WAITS_DROPPED, /* stream, and its clock from before the first of them */
     WEIR__TRACE_IMPORTED,      /* stream */
     WEIR__TRACE_FREEING,       /* device, and one access, to the whole allocation */
-    WEIR__TRACE_FREE_DEFERRED, /* the same, and the clock that it waits for, which may be incomplete */
+    WEIR__TRACE_FREE_DEFERRED, /* the same, and the clock that it waits for */
     WEIR__TRACE_FREED,         /* the same access, before the driver can hand the address out again */
     WEIR__TRACE_CLOSING,       /* give back every native event */
     WEIR__TRACE_GONE           /* the runtime is being freed */
@@ -50,7 +50,7 @@ typedef struct weir__trace_record {
     uint64_t began;
     size_t bytes; /* of a copy or a fill, else 0 */
     bool untimed; /* no trace's marker is pending on the stream */
-    bool incomplete;
+    uint64_t handle;
     weir__sync_point_t point;
     const weir_pool_info_t *pool;
     const weir_access_t *accesses;
