@@ -61,7 +61,7 @@ WEIR_API weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator);
  * two calls. Between them, blocks that are allocated, freed or recorded for a capturing stream go to a pool that only
  * captures with the same number can reuse. Graphs may share a number if they never run at the same time. Without the
  * bracket such calls give CAPTURING. The driver does not announce a framework's capture, so there only an allocation
- * that misses the cache can tell. */
+ * that misses the cache can tell, and the others would let the graph's memory be reused. */
 
 /* [local] Call it before the capture begins, so that the capture can use what is cached; outside a host function it
  * collects, as weir_memory_collect does. `pool` is any number but 0.

@@ -62,6 +62,7 @@ static int settle_locked(weir__cl_ledger_t *ledger, uint64_t number) {
         int code = weir__cl_read_status(ledger->api, *entry(ledger, ledger->first), &status);
         if (code != 0 || status > WEIR__CL_COMPLETE) return code;
         note_failure(ledger, status, ledger->first);
+        if (status < 0) break;
         (void)ledger->api->clReleaseEvent(*entry(ledger, ledger->first));
     }
     return 0;
@@ -103,14 +104,12 @@ uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, void *event) {
     return number;
 }
 
-void weir__cl_ledger_mark(weir__cl_ledger_t *ledger, void *queue) {
-    void *marker = NULL;
-    if (ledger->api->clEnqueueMarkerWithWaitList(queue, 0, NULL, &marker) != 0) return;
+void weir__cl_ledger_keep(weir__cl_ledger_t *ledger, void *event) {
     weir__mutex_lock(&ledger->lock);
     bool made = make_room_locked(ledger, 2); /* another thread may have reserved one */
-    if (made) *entry(ledger, ledger->next++) = marker;
+    if (made) *entry(ledger, ledger->next++) = event;
     weir__mutex_unlock(&ledger->lock);
-    if (!made) (void)ledger->api->clReleaseEvent(marker);
+    if (!made) (void)ledger->api->clReleaseEvent(event);
 }
 
 void weir__cl_ledger_fail(weir__cl_ledger_t *ledger, int status) {

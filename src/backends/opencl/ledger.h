@@ -1,8 +1,8 @@
 /* The events of the commands that Weir has put on one of its queues, kept until they have ended.
  *
  * OpenCL tells of a failed command only through events that were pending at the time: clFinish succeeds, and later
- * commands run. PoCL 3.1 also aborts the process if it fails a command whose event nobody holds.
- */
+ * commands run. PoCL 3.1 also aborts the process if it fails a command whose event nobody holds, or if
+ * that is released while it does so; so a failed event and those behind it stay to the end. */
 #ifndef WEIR_BACKENDS_OPENCL_LEDGER_H
 #define WEIR_BACKENDS_OPENCL_LEDGER_H
 
@@ -19,8 +19,8 @@ weir_status_t weir__cl_ledger_reserve(weir__cl_ledger_t *ledger);
 /* Takes over a reference to the event, and gives its number. */
 uint64_t weir__cl_ledger_add(weir__cl_ledger_t *ledger, void *event);
 
-/* Enters a marker behind commands whose events Weir does not have, so that it fails with them. Any thread may. */
-void weir__cl_ledger_mark(weir__cl_ledger_t *ledger, void *queue);
+/* The same from any thread, without a reservation. */
+void weir__cl_ledger_keep(weir__cl_ledger_t *ledger, void *event);
 
 /* Note a failure that was seen elsewhere: behind all that has ended, and behind all entries. The first takes NULL. */
 void weir__cl_ledger_fail(weir__cl_ledger_t *ledger, int status);

@@ -37,9 +37,13 @@ static void flush(const weir__cl_session_t *session, const weir_backend_stream_t
     (void)session->api.clFlush(stream->native);
 }
 
+/* Weir does not have the events of a submit function's commands, so a marker must be there to fail with them. */
 static void stream_flush(void *self, int device, const weir_backend_stream_t *stream) {
-    weir__cl_ledger_mark(stream->state, stream->native);
-    flush(self, stream);
+    const weir__cl_session_t *session = self;
+    void *marker = NULL;
+    if (session->api.clEnqueueMarkerWithWaitList(stream->native, 0, NULL, &marker) == 0)
+        weir__cl_ledger_keep(stream->state, marker);
+    flush(session, stream);
 }
 
 /* Enters a command that `call` has enqueued. */
@@ -144,7 +148,8 @@ static weir_status_t stream_synchronize(void *self, int device, const weir_backe
     weir_status_t status = WEIR__CL(session, clEnqueueMarkerWithWaitList, stream->native, 0, NULL, &marker);
     if (status != WEIR_OK) return status;
     status = await_marker(session, device, stream->state, marker, UINT64_MAX);
-    (void)session->api.clReleaseEvent(marker);
+    if (status == WEIR_OK) (void)session->api.clReleaseEvent(marker);
+    if (status != WEIR_OK) weir__cl_ledger_keep(stream->state, marker);
     return status;
 }
 
