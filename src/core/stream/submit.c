@@ -99,9 +99,13 @@ weir_status_t weir__mark_before_wait(weir__stream_t *stream) {
         weir__mark_end(stream, true);
         return WEIR_OK;
     }
+    bool in_submit = weir__thread()->submit_depth > 0;
+    if (!in_submit && !atomic_load_explicit(&OWN(stream)->ends_in_work, memory_order_relaxed) &&
+        !atomic_load_explicit(&OWN(stream)->exposed, memory_order_relaxed))
+        return WEIR_OK;
     weir__stream_lock(stream);
     bool known = lacks_marker_locked(stream->timeline, true);
-    bool possible = weir__is_external_locked(stream->timeline) || weir__thread()->submit_depth > 0;
+    bool possible = weir__is_external_locked(stream->timeline) || in_submit;
     weir__stream_unlock(stream);
     possible = possible && atomic_load(&device->hidden_events[0]) < device->description.max_events / HIDDEN_SHARE / 2;
     return (known || possible) && mark(stream, 0, NULL) == WEIR_ERROR_TIMEOUT ? WEIR_ERROR_TIMEOUT : WEIR_OK;
@@ -306,6 +310,7 @@ static bool expose(weir__stream_t *stream, bool admitted, void **out) {
     bool ready = admitted || (weir__is_imported(stream) ? !flushes : weir__has_native_locked(timeline) && !recovering);
     if (ready) {
         weir__timeline_expose_locked(timeline);
+        atomic_store_explicit(&OWN(stream)->exposed, true, memory_order_relaxed);
         *out = timeline->native.backend.native;
     }
     weir__stream_unlock(stream);
