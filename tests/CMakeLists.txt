@@ -7,7 +7,7 @@ endif()
 
 set(WEIR_TEST_TIMEOUT 600 CACHE STRING "Seconds after which a test counts as hung")
 
-set(weir_slow_tests "^(package|portable|plugin|stress\\.sweeps.*|stress\\.faults\\.(310.|910)|conformance\\..*\\.unsteered)$")
+set(weir_slow_tests "^(package|portable|plugin|stress\\.sweeps.*|stress\\.faults\\.(310.|910|cuda10)|conformance\\..*\\.unsteered)$")
 
 # A machine's own cards are hidden, so that the tests give the same result everywhere. A cross build has only
 # the tests that start with one of its programs, since CMake puts the emulator in front of no others.
@@ -119,6 +119,7 @@ if(NOT CMAKE_C_FLAGS MATCHES "-fsanitize") # some cases wait out the limit, whic
   weir_add_test(conformance.cuda.making_waits.unsteered env WEIR_TEST_UNSTEERED=1 FAKE_MAKING_WAITS=1
                 $<TARGET_FILE:conformance> --hang 16 cuda cuda.library=$<TARGET_FILE:fake_cuda>)
 endif()
+weir_add_profile(cuda10 cuda libcuda.so.1 cuGraphInstantiateWithFlags=notYet)
 weir_add_profile(a3 acl libacl_rt.so NEW NEWEST CHIP="Ascend910_9391")
 weir_add_profile(310b acl libacl_rt.so NEW CHIP="Ascend310B4")
 weir_add_profile(310p acl libacl_rt.so NEW CHIP="Ascend310P3")

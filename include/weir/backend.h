@@ -123,8 +123,7 @@ enum {
     WEIR_BACKEND_QUIRK_PINNED_MEMORY_WAITS = 1 << 14,
     /* device_repair mends a device fault only with WEIR_RECOVER_WHOLE_DEVICE, which the core's messages then say. */
     WEIR_BACKEND_QUIRK_REPAIRS_NEED_ABORT = 1 << 15,
-    /* A framework can capture its streams, and the backend cannot tell. The core then probes an import only on request.
-     */
+    /* A framework can capture its streams, also where Weir cannot. The core then probes an import only on request. */
     WEIR_BACKEND_QUIRK_CAPTURES_UNSEEN = 1 << 16
 };
 
@@ -279,7 +278,8 @@ struct weir_backend {
     weir_status_t (*event_elapsed)(void *self, int device, void *start, void *end, int64_t *out_ns);
 
     /* WEIR_CAP_ABORT. Drops the stream's queued work and stops what runs. Does not wait for a host function.
-     * UNSUPPORTED if the driver turns out to refuse; then, and without it, the work fails at once but runs to its end. */
+     * UNSUPPORTED if the driver turns out to refuse; then, and without it, the work fails at once but runs to its end.
+     */
     weir_status_t (*stream_abort)(void *self, int device, const weir_backend_stream_t *stream);
 
     /* The same for all of the process's streams on the device. Called only for WEIR_RECOVER_WHOLE_DEVICE. */
@@ -317,7 +317,8 @@ struct weir_backend {
 
     /* These two keep Weir from harming a graph capture, and need both queries. The first gives 0 if the stream is not
      * capturing, else an id that all streams of that capture share; or CAPTURING if another stream's capture forbids
-     * any use of this one. The second swaps this thread's capture mode with `*mode`, or gives false. */
+     * any use of this one. The second swaps this thread's capture mode with `*mode`, or gives false. Without them the
+     * core assumes that nobody captures. */
     weir_status_t (*stream_capture)(void *self, int device, const weir_backend_stream_t *stream, uint64_t *out_id);
 
     /* The second of those two. */

@@ -1,4 +1,6 @@
 /* What only NVIDIA's own calls can show: a real kernel in a graph, and a capture in PyTorch's mode. */
+#include <string.h>
+
 #include "suite.h"
 
 enum { CAPTURE_MODE_GLOBAL = 0, LAUNCHES = 3 };
@@ -86,8 +88,16 @@ CASE(a_capture_in_global_mode_survives_weirs_work_on_other_streams) {
     ok(weir_stream_synchronize(captured, LONG));
 }
 
+CASE(an_import_gets_no_probes_unasked_even_where_weir_cannot_capture) {
+    need_that(strcmp(rig.name, "cuda") == 0, "CUDA");
+    weir_stream_t stream;
+    ok(weir_stream_import(rig.device, foreign_stream(), &stream));
+    assert_int_equal(info_of(stream).flags & WEIR_STREAM_FLAG_WATCHED, 0);
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(a_kernel_in_a_graph_runs_once_for_each_launch),
     TEST(a_capture_in_global_mode_survives_weirs_work_on_other_streams),
+    TEST(an_import_gets_no_probes_unasked_even_where_weir_cannot_capture),
 };
 GROUP(cuda);

@@ -125,7 +125,7 @@ weir_status_t weir__cuda_device_describe(void *self, int device, weir_backend_de
                        has_attribute(session, state->handle, WEIR__CUDA_HAS_MEMORY_POOLS);
     state->batches_host = has_attribute(session, state->handle, WEIR__CUDA_USES_HOST_POINTERS);
     out->quirks = WEIR_BACKEND_QUIRK_CALLS_BLOCK | WEIR_BACKEND_QUIRK_PINNED_MEMORY_WAITS |
-                  (state->has_pools ? 0 : WEIR_BACKEND_QUIRK_DEVICE_MEMORY_WAITS);
+                  WEIR_BACKEND_QUIRK_CAPTURES_UNSEEN | (state->has_pools ? 0 : WEIR_BACKEND_QUIRK_DEVICE_MEMORY_WAITS);
     out->capabilities = WEIR_CAP_TIMING | WEIR_CAP_ASYNC_COPY | WEIR_CAP_ASYNC_HOST_FN | WEIR_CAP_CROSS_DEVICE_WAIT |
                         WEIR_CAP_CAPTURE |
                         (has_attribute(session, state->handle, WEIR__CUDA_HAS_PRIORITIES) ? WEIR_CAP_PRIORITY : 0);
