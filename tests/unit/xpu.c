@@ -233,6 +233,19 @@ CASE(two_cards_have_memory_at_one_address) {
     assert_int_equal(count_logged("64 bytes at 0x830000000:"), 1);
 }
 
+/* A waiter that is blocked by work cannot be told from one that has yet to enter the driver with a dying stream. */
+CASE(the_release_of_an_import_that_was_empty_gives_its_waiter_the_whole_grace_period) {
+    need_that(!is_xre5(), "a driver without safe events");
+    weir_stream_t theirs = acquire_on(guest_device(), "theirs");
+    weir_stream_t stream;
+    ok(weir_stream_import(rig.device, native_of(theirs), &stream));
+    ok(weir_stream_synchronize(stream, LONG));
+    (void)gate(theirs);
+    uint64_t began = uv_hrtime();
+    ok(weir_stream_release(stream));
+    assert_true(uv_hrtime() - began >= WEIR_MS(100));
+}
+
 int main(int argc, char **argv) {
     if (argc != 2) return 2;
     rig.backend = "xpu";
@@ -253,6 +266,7 @@ int main(int argc, char **argv) {
         TEST(a_fault_on_the_first_generation_halts_nothing_so_nothing_is_freed),
         TEST(the_default_streams_fault_is_not_taken_for_an_events),
         TEST(two_cards_have_memory_at_one_address),
+        TEST(the_release_of_an_import_that_was_empty_gives_its_waiter_the_whole_grace_period),
     };
     return cmocka_run_group_tests_name("xpu", tests, NULL, NULL);
 }

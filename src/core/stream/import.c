@@ -86,7 +86,7 @@ void weir__import_release(weir__stream_t *stream) {
     weir__sync_point_t end = weir__timeline_released_end_locked(timeline);
     weir__stream_unlock(stream);
     if (may_ask && leased) follow(end, was_empty);
-    if (weir__thread()->callback_depth == 0) weir__waiter_await_leaving(timeline);
+    if (weir__thread()->callback_depth == 0) weir__waiter_await_leaving(timeline, was_empty);
     /* Last, since a fault that comes meanwhile keeps the marker from being recorded. */
     if (may_ask && leased && weir__outcome(end) != WEIR_OK && weir__timeline_health(timeline) != WEIR_OK &&
         !weir__is_marked(end))

@@ -294,7 +294,7 @@ bool weir__waiter_may_answer(weir__timeline_t *timeline, weir__lag_t lag, uint64
     return false;
 }
 
-void weir__waiter_await_leaving(weir__timeline_t *timeline) {
+void weir__waiter_await_leaving(weir__timeline_t *timeline, bool seems_empty) {
     const struct weir__waiter *waiter = atomic_load(&timeline->waiter);
     if (waiter == NULL || !(is_busy(&waiter->duties[RECORD]) || is_busy(&waiter->duties[STREAM]))) return;
     uint64_t deadline = weir__deadline(WEIR__LEAVING_TIME);
@@ -303,8 +303,8 @@ void weir__waiter_await_leaving(weir__timeline_t *timeline) {
                                ? weir__ask_locked(timeline, NULL, WEIR__BY_QUERY)
                                : WEIR_NOT_READY;
     for (const duty_t *stream = &waiter->duties[STREAM];;) {
-        bool ended =
-            status != WEIR_NOT_READY || weir__max(stream->goal, waiter->to_confirm) <= atomic_load(&timeline->executed);
+        bool ended = seems_empty || status != WEIR_NOT_READY ||
+                     weir__max(stream->goal, waiter->to_confirm) <= atomic_load(&timeline->executed);
         uint64_t until =
             is_busy(&waiter->duties[RECORD]) || (is_busy(stream) && ended) ? deadline : atomic_load(&stream->answer_by);
         if (!weir__condlock_wait_until(&timeline->stream->lock,

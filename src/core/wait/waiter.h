@@ -36,9 +36,10 @@ static inline void weir__waiter_update_locked(weir__timeline_t *timeline, bool i
 /* Whether one of the waiters that the caller has requested is about to answer rather than blocked for long. */
 bool weir__waiter_may_answer(weir__timeline_t *timeline, weir__lag_t lag, uint64_t now);
 
-/* Gives waiters time to leave an imported stream, which its owner may destroy once the work on it has ended. */
+/* Gives waiters time to leave an imported stream, which its owner may destroy once the work on it has ended. One
+ * that is slow to answer is taken to be blocked by work, unless the owner has reason to think that there is none. */
 #define WEIR__LEAVING_TIME WEIR_MS(100)
-void weir__waiter_await_leaving(weir__timeline_t *timeline);
+void weir__waiter_await_leaving(weir__timeline_t *timeline, bool seems_empty);
 
 /* Waits while a waiter needs a flush before it can record a marker: any, or one behind work that Weir has counted. An
  * import must stay reachable for so long. False at the deadline. */
