@@ -312,6 +312,9 @@ static void ask_stream(slot_t *slot, unsigned choice) {
     weir_status_t status =
         query ? weir_stream_query(slot->stream) : weir_stream_synchronize(slot->stream, due ? LONG : 0);
     assert_int_not_equal(status, query ? WEIR_ERROR_TIMEOUT : WEIR_NOT_READY);
+    /* On Ascend a worker must synchronize the stream for its warnings, so the answer may lag behind an event's. */
+    if (status == WEIR_NOT_READY && (stream_answers(queue) & PENDING) == 0 && strcmp(rig.name, "acl") == 0)
+        eventually((status = weir_stream_query(slot->stream)) != WEIR_NOT_READY);
     unsigned answer = check(stream_answers(queue) & (!query && due ? DONE | FAILED : ~0U), status);
     if (answer != PENDING) queue->health = answer;
     if (answer == DONE) learn(queue->last, queue->own_health = DONE);
