@@ -67,7 +67,9 @@ def test_the_verdict_names_the_rank_and_its_trouble(tmp_path, driver, trouble, c
 
     def is_complete(report):
         own = report["processes"][culprit]
-        has_spoken = {"kernel": own["findings"], "host": own["where"], "gil": own["where"]}.get(trouble, True)
+        # A rank that has waited long for the others shows that line first, until its evidence is taken again.
+        has_arrived = trouble not in CAUSES or line_of(trouble) in (own["where"] or "")
+        has_spoken = has_arrived and (trouble != "kernel" or own["findings"])
         others = [health for rank, health in enumerate(program.healths(report)) if rank != culprit]
         return has_spoken and others == ["stalled"] * 3 and report["cause"] == cause
 
