@@ -52,15 +52,20 @@ static weir_status_t find_slot(weir__device_t *device, const void *native, weir_
     return status;
 }
 
+static weir_status_t import(weir__device_t *device, void *native, const char *name, weir__pool_slot_t **out) {
+    weir_status_t status = WEIR_NOT_READY;
+    while (status == WEIR_NOT_READY && (status = find_slot(device, native, out)) == WEIR_OK) {
+        status = weir__import_begin((*out)->stream, native, name);
+        if (status != WEIR_OK) weir__pool_release(*out);
+    }
+    return status;
+}
+
 weir_status_t weir__pool_import(weir__device_t *device, void *native, const char *name, weir__pool_slot_t **out) {
     weir_status_t status = weir__driver_enter(device->driver);
     if (status != WEIR_OK) return status;
     if (device->driver->backend.check_import != NULL) status = WEIR__CALL(device, NULL, check_import, native);
-    if (status == WEIR_OK) status = find_slot(device, native, out);
-    if (status != WEIR_OK) return weir__driver_leave(device->driver, status);
-
-    status = weir__import_begin((*out)->stream, native, name);
+    if (status == WEIR_OK) status = import(device, native, name, out);
     if (status == WEIR_OK) WEIR__EMIT(device->driver, WEIR__TRACE_IMPORTED, .stream = (*out)->stream);
-    if (status != WEIR_OK) weir__pool_release(*out);
     return weir__driver_leave(device->driver, status);
 }

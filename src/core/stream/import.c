@@ -15,6 +15,7 @@ weir_status_t weir__import_begin(weir__stream_t *stream, void *native, const cha
     weir_status_t status = weir__driver_exchange_import(stream->device, NULL, &import);
     weir__stream_lock(stream);
     weir__stream_hold_locked(stream, name != NULL ? name : "imported", resumes);
+    if (status == WEIR_OK && resumes && weir__has_failed(timeline)) status = WEIR_NOT_READY;
     if (status == WEIR_OK && resumes) weir__timeline_expose_locked(timeline);
     if (status == WEIR_OK && !resumes) weir__timeline_attach_locked(timeline, &import);
     weir__timeline_leave_locked(timeline, false);

@@ -5,7 +5,8 @@
 #include "core/timeline/timeline.h"
 
 /* Makes a stream that nobody holds stand for the user's, and holds it, also on failure. Its timeline is new, or goes on
- * from an earlier import of the same native stream. The caller keeps the backend open. */
+ * from an earlier import of the same native stream. The caller keeps the backend open. NOT_READY if the released import
+ * that it would take up has just failed. */
 weir_status_t weir__import_begin(weir__stream_t *stream, void *native, const char *name);
 
 /* For the last call that names it, and so the last chance to learn when the work now there ends. */

@@ -236,7 +236,15 @@ WEIR__COLD void weir__timeline_fail_at(weir__timeline_t *timeline, const weir__s
 }
 
 WEIR__COLD void weir__timeline_give_up(weir__sync_point_t point) {
-    weir__timeline_fail_at(point.timeline, &import_unseen, point.value);
+    weir__timeline_t *timeline = point.timeline;
+    weir__propagation_begin(timeline->driver);
+    weir__timeline_lock(timeline);
+    bool resumed = weir__timeline_is_reachable_locked(timeline); /* by another import, since the caller looked */
+    bool is_first = !resumed && set_error_locked(timeline, &import_unseen, true);
+    weir__timeline_unlock(timeline);
+    if (is_first) weir__timeline_announce(timeline, true);
+    if (!resumed) fail_from(timeline, point.value);
+    weir__propagation_end(timeline->driver);
 }
 
 void weir__wait_depend(weir__operation_t *wait, weir__sync_point_t source) {
