@@ -36,12 +36,14 @@ WEIR_API weir_status_t weir_allocator_alloc(weir_allocator_t allocator, weir_str
 WEIR_API weir_status_t weir_allocator_alloc_wait(weir_allocator_t allocator, weir_stream_t stream, size_t size,
                                                  uint64_t timeout, void **out);
 
-/* [local] Frees a block; work that is already queued may still use it. NULL does nothing. For a block that other
- * streams use, it may record events as weir_memory_free_after does. INVALID_ARGUMENT unless the block is allocated. */
+/* [local] Frees a block; work that is already queued may still use it. NULL does nothing. It asks what
+ * weir_stream_is_capturing does, and for a block that other streams use it may record events as weir_memory_free_after
+ * does. INVALID_ARGUMENT unless the block is allocated. */
 WEIR_API weir_status_t weir_allocator_free(weir_allocator_t allocator, void *pointer);
 
 /* [local] Says that another stream uses the block, so that its free waits for the work then on that stream. This adds
- * no ordering: the stream must still wait for the block's own before it touches the memory. */
+ * no ordering: the stream must still wait for the block's own before it touches the memory. It asks what
+ * weir_stream_is_capturing does. */
 WEIR_API weir_status_t weir_allocator_record_stream(weir_allocator_t allocator, void *pointer, weir_stream_t stream);
 
 /* [local] Takes that back, once the block's own stream has been made to wait for the other's use of it. It does nothing
@@ -60,8 +62,7 @@ WEIR_API weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator);
  * A graph goes on using the addresses that it captured. Bracket each capture, Weir's or a framework's, with the first
  * two calls. Between them, blocks that are allocated, freed or recorded for a capturing stream go to a pool that only
  * captures with the same number can reuse. Graphs may share a number if they never run at the same time. Without the
- * bracket such calls give CAPTURING. The driver does not announce a framework's capture, so there only an allocation
- * that misses the cache can tell, and the others would let the graph's memory be reused. */
+ * bracket such calls give CAPTURING, though in a framework's capture the cache may still serve an allocation. */
 
 /* [local] Call it before the capture begins, so that the capture can use what is cached; outside a host function it
  * collects, as weir_memory_collect does. `pool` is any number but 0.

@@ -93,7 +93,8 @@ WEIR_API weir_status_t weir_device_visit_history(weir_device_t device, size_t mo
 WEIR_API weir_status_t weir_device_refresh(weir_device_t device);
 
 /* [local] Like weir_memory_free_after, for memory that the caller manages: `fn` runs in place of the free, once, and
- * may make only [local] calls. For a runtime that closes first it may run after the close, on any thread. */
+ * may make only [local] calls. For a runtime that closes first it may run after the close, on any thread. Any capture
+ * refuses it. */
 WEIR_API weir_status_t weir_memory_defer(weir_device_t device, const weir_stream_t *streams, size_t count,
                                          void (*fn)(void *arg), void *arg);
 

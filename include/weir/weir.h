@@ -692,14 +692,18 @@ WEIR_API weir_status_t weir_stream_fill(weir_stream_t stream, void *dst, uint8_t
  *
  * A capturing stream keeps submits, fills, records, waits, copies on the device, and plain copies to and from memory
  * that is pinned, and does not run them. It refuses host functions, other copies, graph launches, queries,
- * synchronizes, notifications, deferred frees, aborts and recoveries. So do synchronize and recover of its device,
- * unless it is imported, and close, unless it is imported or Weir began the capture.
+ * synchronizes, notifications, aborts and recoveries. So do synchronize and recover of its device, unless it is
+ * imported, and close, unless it is imported or Weir began the capture.
+ *
+ * If Weir began it, weir_memory_free_after also waits until the graph is destroyed and its launches are known to have
+ * ended. Otherwise that call is refused, since nothing tells Weir of the graph's end.
  *
  * An event that is recorded in a capture only orders that capture's streams, and cannot be asked about until it is
  * recorded again. A stream of the same device that waits for it joins the capture, and the first stream must wait for
  * it in turn before the end. A capturing stream may wait for no other recording, unless that is done. */
 
-/* [driver] Whether the stream is in a capture, also one that Weir did not begin or that has been invalidated. */
+/* [local] Whether the stream is in a capture, also one that Weir did not begin or that has been invalidated. It may ask
+ * the driver; in a host function it gives what Weir last saw. */
 WEIR_API weir_status_t weir_stream_is_capturing(weir_stream_t stream, bool *out);
 
 /* [enqueues] Begins a capture, in the vendors' relaxed mode, so that other threads and streams are not restricted.

@@ -286,7 +286,7 @@ template <typename Source, auto end> class bytes {
 };
 
 /* Memory from the driver. Its free waits, as weir_memory_free_after does, for the streams that it was allocated for. If
- * one of them is capturing, the graph may use it, so it stays until the close. */
+ * one of them is capturing, it waits for that graph too: for a framework's, until the close. */
 using memory = bytes<detail::memory_users, detail::free_after>;
 
 /* A block of a caching allocator. In a capture, it can be freed only inside a bracket. */

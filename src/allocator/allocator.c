@@ -1,4 +1,4 @@
-/* The public calls. An allocation that the cache serves, and its free, each take one lock and nothing else. */
+/* The public calls. An allocation that the cache serves takes one lock and nothing else. */
 #include <string.h>
 #include <weir/observe.h>
 
@@ -80,16 +80,9 @@ weir_status_t weir_allocator_destroy(weir_allocator_t allocator) {
 
 /* ---- Blocks ---- */
 
-static inline bool may_be_capturing(const weir__allocator_t *locked) {
-    return locked->graph != 0 || weir_capture_count() != 0;
-}
-
-/* The graphs that get what is done for this stream now, or 0. In a host function, what Weir last saw must do. */
+/* The graphs that get what is done for this stream now, or 0. */
 static weir_status_t find_graph(weir_stream_t stream, uint64_t open, uint64_t *out) {
-    weir_stream_info_t info = {.struct_size = sizeof info};
-    bool capturing = false;
-    if (weir_stream_is_capturing(stream, &capturing) != WEIR_OK && weir_stream_info(stream, &info) == WEIR_OK)
-        capturing = (info.flags & WEIR_STREAM_FLAG_CAPTURING) != 0;
+    bool capturing = weir__is_capturing(stream);
     *out = capturing ? open : 0;
     if (!capturing || open != 0) return WEIR_OK;
     return WEIR__FAIL(WEIR_ERROR_CAPTURING, "the stream is capturing a graph; call weir_allocator_begin_graph first");
@@ -147,8 +140,10 @@ WEIR__OUTLINED static weir_status_t alloc_slowly(weir__allocator_t *allocator, w
     return release(allocator, unlock(allocator, status));
 }
 
+/* A framework's capture without a bracket goes unseen here. That does no harm until the block's free, which asks. */
 static inline void *alloc_quickly(weir__allocator_t *locked, weir_stream_t stream, size_t size) {
-    weir__block_pool_t *pool = size - 1 < PTRDIFF_MAX / 2 && !may_be_capturing(locked) && weir_stream_is_live(stream)
+    bool may_be_capturing = locked->graph != 0 || weir_capture_count() != 0;
+    weir__block_pool_t *pool = size - 1 < PTRDIFF_MAX / 2 && !may_be_capturing && weir_stream_is_live(stream)
                                    ? weir__block_pool_find(&locked->cache, stream.id, 0)
                                    : NULL;
     return pool != NULL ? weir__cache_alloc(&locked->cache, pool, size) : NULL;
@@ -184,13 +179,10 @@ static weir_status_t refuse_pointer(const void *pointer) {
  */
 static weir_status_t use_locked(weir__allocator_t *allocator, void *pointer, weir_stream_t stream,
                                 weir__block_t **out) {
-    weir_status_t status = WEIR_OK;
     uint64_t graph = allocator->graph;
-    if (may_be_capturing(allocator)) {
-        weir__mutex_unlock(&allocator->lock);
-        status = find_graph(stream, graph, &graph);
-        weir__mutex_lock(&allocator->lock);
-    }
+    weir__mutex_unlock(&allocator->lock);
+    weir_status_t status = find_graph(stream, graph, &graph);
+    weir__mutex_lock(&allocator->lock);
     if ((*out = weir__cache_block(&allocator->cache, pointer)) == NULL) return refuse_pointer(pointer);
     if (status != WEIR_OK || graph == 0 || weir__block_add_owner(*out, graph)) return status;
     return WEIR__NO_MEMORY("the block's graphs");
@@ -204,7 +196,9 @@ static weir_status_t use_recorded_locked(weir__allocator_t *allocator, void *poi
     return status;
 }
 
-WEIR__OUTLINED static weir_status_t free_slowly(weir__allocator_t *allocator, void *pointer, weir__block_t *block) {
+/* Lets go of the lock. */
+static weir_status_t free_block(weir__allocator_t *allocator, void *pointer) {
+    weir__block_t *block = weir__cache_block(&allocator->cache, pointer);
     if (block == NULL) return unlock(allocator, pointer != NULL ? refuse_pointer(pointer) : WEIR_OK);
     weir__slot_retain(&allocator->slot);
     weir_status_t status = use_locked(allocator, pointer, (weir_stream_t){block->pool->stream}, &block);
@@ -212,18 +206,15 @@ WEIR__OUTLINED static weir_status_t free_slowly(weir__allocator_t *allocator, vo
     /* The stream may be about to capture, and could then have no fence. */
     bool precedes_capture = status == WEIR_OK && allocator->graph != 0 && block->graph == 0;
     if (status == WEIR_OK) weir__cache_free(&allocator->cache, block);
+    bool wants_fence = status == WEIR_OK && (precedes_capture || allocator->cache.unfenced_blocks != NULL);
     weir__mutex_unlock(&allocator->lock);
-    if (status == WEIR_OK) weir__fences_place(allocator, precedes_capture ? WEIR__FENCE_POOLS : WEIR__FENCE_BLOCKS);
+    if (wants_fence) weir__fences_place(allocator, precedes_capture ? WEIR__FENCE_POOLS : WEIR__FENCE_BLOCKS);
     return release(allocator, status);
 }
 
 weir_status_t weir_allocator_free(weir_allocator_t allocator, void *pointer) {
     LOCK(locked, allocator);
-    weir__block_t *block = weir__cache_block(&locked->cache, pointer);
-    if (block == NULL || block->use_count > 0 || may_be_capturing(locked))
-        return WEIR__FINISH(free_slowly(locked, pointer, block));
-    weir__cache_free(&locked->cache, block);
-    return unlock(locked, WEIR_OK);
+    return WEIR__FINISH(free_block(locked, pointer));
 }
 
 /* Keeps a long-lived block's list from growing with each lease that has used it. Lets go of the lock meanwhile. */

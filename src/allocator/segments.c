@@ -55,6 +55,14 @@ static void add_visited(const weir_stream_info_t *info, void *users) {
     add_user(users, info->stream);
 }
 
+/* A free in a capture would keep the segment for as long as that graph lives. */
+static bool has_capturing_stream(const weir__segment_t *segment) {
+    WEIR__EACH_BLOCK(block, segment) {
+        if (weir__is_capturing((weir_stream_t){block->pool->stream})) return true;
+    }
+    return false;
+}
+
 /* A graph that has not been released may have been launched on any stream. */
 static weir_status_t free_segment(weir_device_t device, const weir__segment_t *segment) {
     users_t users = {0};
@@ -94,7 +102,8 @@ weir_status_t weir__segments_trim(weir__allocator_t *allocator, uint64_t last_fe
         weir__segment_t *segment = (weir__segment_t *)leaving.next;
         weir__list_remove(&segment->link);
         weir__mutex_unlock(&allocator->lock);
-        weir_status_t result = free_segment(allocator->device, segment);
+        weir_status_t result =
+            has_capturing_stream(segment) ? WEIR_ERROR_CAPTURING : free_segment(allocator->device, segment);
         weir__mutex_lock(&allocator->lock);
         (result == WEIR_OK ? weir__segment_destroy : weir__segment_attach)(cache, segment);
         if (result != WEIR_OK && result != WEIR_ERROR_CAPTURING) status = result;

@@ -2,6 +2,8 @@
 #ifndef WEIR_ALLOCATOR_STATE_H
 #define WEIR_ALLOCATOR_STATE_H
 
+#include <weir/observe.h>
+
 #include "allocator/cache.h"
 #include "base/error.h"
 #include "base/handle.h"
@@ -29,6 +31,14 @@ typedef struct {
 
 static inline bool weir__allocator_is_destroyed(const weir__allocator_t *allocator) {
     return !weir__slot_is_live(&allocator->slot, weir__slot_id(&allocator->slot));
+}
+
+/* If the driver will not say, what Weir last saw must do. */
+static inline bool weir__is_capturing(weir_stream_t stream) {
+    bool capturing = false;
+    if (!weir_stream_is_live(stream) || weir_stream_is_capturing(stream, &capturing) == WEIR_OK) return capturing;
+    weir_stream_info_t info = {.struct_size = sizeof info};
+    return weir_stream_info(stream, &info) == WEIR_OK && (info.flags & WEIR_STREAM_FLAG_CAPTURING) != 0;
 }
 
 /* A thread's time outside the lock with memory that others may want. Nobody gives OUT_OF_MEMORY before it ends. */

@@ -313,6 +313,50 @@ CASE(a_native_event_from_a_capture_makes_a_stream_join_it) {
     assert_int_equal(result[63], 7);
 }
 
+static bool is_freed(void *memory) {
+    weir_allocation_info_t info = {.struct_size = sizeof info};
+    ok(weir_memory_collect(rig.device));
+    ok(weir_memory_find(rig.runtime, memory, &info));
+    return info.size == 0;
+}
+
+CASE(a_deferred_free_in_a_capture_waits_for_the_graph_and_its_launches) {
+    reopen((weir_config_t){.options = "check=races"});
+    weir_stream_t stream = prepare();
+    weir_stream_t other = acquire("other");
+    ok(weir_capture_begin(stream, 0));
+    ok(weir_stream_copy(stream, on_device, input, SIZE, WEIR_COPY_TO_DEVICE));
+    ok(weir_stream_copy(stream, output, on_device, SIZE, WEIR_COPY_TO_HOST));
+    ok(weir_memory_free_after(rig.device, on_device, &stream, 1));
+    weir_graph_t graph = end_capture(stream);
+    assert_echoes(graph, stream, 'a');
+    assert_false(is_freed(on_device));
+    gate_t *holding = gate(other);
+    ok(weir_graph_launch(graph, other, NULL));
+    ok(weir_graph_destroy(graph));
+    assert_false(is_freed(on_device));
+    open_gate(holding);
+    ok(weir_stream_synchronize(other, LONG));
+    assert_true(is_freed(on_device));
+    uint64_t races = 1;
+    ok(weir_race_count(rig.runtime, &races));
+    assert_int_equal(races, 0);
+}
+
+CASE(a_deferred_free_outlives_a_lost_capture_only_by_the_work_before_it) {
+    weir_stream_t stream = prepare();
+    weir_stream_t fork = acquire("fork");
+    gate_t *holding = gate(fork);
+    ok(weir_capture_begin(stream, 0));
+    ok(weir_stream_wait_stream(fork, stream));
+    ok(weir_stream_fill(fork, on_device, 1, SIZE));
+    ok(weir_memory_free_after(rig.device, on_device, &fork, 1));
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_capture_end(stream, &(weir_graph_t){0}));
+    assert_false(is_freed(on_device));
+    open_gate(holding);
+    eventually(is_freed(on_device));
+}
+
 static const struct CMUnitTest tests[] = {
     TEST(the_capability_says_whether_a_capture_can_begin),
     TEST(captured_work_runs_at_each_launch_and_never_before),
@@ -330,6 +374,8 @@ static const struct CMUnitTest tests[] = {
     TEST(release_and_close_discard_a_capture),
     TEST(the_race_checker_applies_a_captures_accesses_to_each_launch),
     TEST(a_native_event_from_a_capture_makes_a_stream_join_it),
+    TEST(a_deferred_free_in_a_capture_waits_for_the_graph_and_its_launches),
+    TEST(a_deferred_free_outlives_a_lost_capture_only_by_the_work_before_it),
 };
 
 GROUP(graphs);

@@ -46,6 +46,7 @@ CASE(a_block_serves_its_own_stream_at_once_and_without_the_driver) {
     begin();
     char *block = take(a, 900);
     (void)gate(a);
+    give(take(a, 1)); /* the first free after a submit asks whether that has begun a capture */
     uint64_t calls = rig.steerable ? stats_of(rig.device).backend_calls : 0;
     give(block);
     assert_ptr_equal(take(a, 600), block);
@@ -563,14 +564,59 @@ CASE(a_block_of_a_stream_that_has_a_new_holder_moves_on_without_a_race) {
     ok(weir_allocator_destroy(allocator));
 }
 
-CASE(a_frameworks_capture_without_a_bracket_gets_no_new_memory) {
+/* Not through a second runtime, whose captures the allocator could count. */
+static int capture_natively(void *native, void *out_native) {
+    int (*begin_capture)(void *stream, int mode) = NULL;
+    *(void **)&begin_capture = driver_function("cuStreamBeginCapture_v2");
+    *(void **)out_native = native;
+    return begin_capture(native, 0);
+}
+
+static void end_native_capture(void *native) {
+    int (*end)(void *stream, void **graph) = NULL;
+    int (*destroy)(void *graph) = NULL;
+    void *graph = NULL;
+    *(void **)&end = driver_function("cuStreamEndCapture");
+    *(void **)&destroy = driver_function("cuGraphDestroy");
+    assert_int_equal(end(native, &graph), 0);
+    assert_int_equal(destroy(graph), 0);
+}
+
+CASE(a_frameworks_capture_without_a_bracket_neither_grows_the_cache_nor_frees_into_it) {
+    need_that(strcmp(rig.name, "cuda") == 0, "CUDA");
+    begin();
+    ok(weir_set_current_device(rig.device, 0));
+    for (int in_submit = 0; in_submit < 2; in_submit++) {
+        weir_stream_t stream = in_submit ? b : a;
+        void *native = NULL;
+        char *scratch = take(stream, 20 * MIB);
+        char *others = take(acquire("another"), 20 * MIB);
+        if (in_submit) ok(weir_stream_submit(stream, capture_natively, &native, NULL));
+        if (!in_submit) assert_int_equal(capture_natively(native_of(stream), &native), 0);
+        expect(WEIR_ERROR_CAPTURING, weir_allocator_free(allocator, scratch));
+        expect_message("weir_allocator_begin_graph");
+        expect(WEIR_ERROR_CAPTURING, weir_allocator_record_stream(allocator, others, stream));
+        expect(WEIR_ERROR_CAPTURING, weir_allocator_alloc(allocator, stream, 1, &(void *){NULL}));
+        end_native_capture(native);
+        assert_false(can_have(stream, scratch));
+        give(scratch);
+        assert_true(can_have(stream, scratch));
+    }
+    ok(weir_allocator_destroy(allocator));
+}
+
+CASE(emptying_the_cache_in_a_capture_gives_the_graph_nothing) {
     need(WEIR_CAP_CAPTURE);
     begin();
-    weir_stream_t theirs = begin_foreign_capture(native_of(a));
-    expect(WEIR_ERROR_CAPTURING, weir_allocator_alloc(allocator, a, 1, &(void *){NULL}));
-    expect_message("weir_allocator_begin_graph");
-    ok(weir_graph_destroy(end_capture(theirs)));
-    give(take(a, 1));
+    char *block = take(a, 20 * MIB);
+    (void)gate(a);
+    give(block);
+    (void)take(b, 20 * MIB); /* a miss, which puts a fence behind the block */
+    ok(weir_capture_begin(a, 0));
+    ok(weir_allocator_empty_cache(allocator));
+    weir_graph_t graph = end_capture(a);
+    assert_true(can_have(a, block));
+    ok(weir_graph_destroy(graph));
     ok(weir_allocator_destroy(allocator));
 }
 
@@ -603,7 +649,8 @@ int main(int argc, char **argv) {
         TEST(a_wait_follows_a_released_import),
         TEST(a_destroy_ends_a_wait),
         TEST(a_block_of_a_stream_that_has_a_new_holder_moves_on_without_a_race),
-        TEST(a_frameworks_capture_without_a_bracket_gets_no_new_memory),
+        TEST(a_frameworks_capture_without_a_bracket_neither_grows_the_cache_nor_frees_into_it),
+        TEST(emptying_the_cache_in_a_capture_gives_the_graph_nothing),
     };
     choose_backend(argc, argv);
     return cmocka_run_group_tests_name("allocator", tests, NULL, NULL);

@@ -138,7 +138,7 @@ typedef enum {
     X(stream_import, DRIVER, rig.device, w.foreign, &out.stream) \
     X(stream_import_with, DRIVER, rig.device, w.foreign, NULL, &out.stream) \
     X(stream_info, LOCAL, w.stream, SIZED(weir_stream_info_t)) \
-    X(stream_is_capturing, DRIVER, w.stream, &out.flag) \
+    X(stream_is_capturing, LOCAL, w.stream, &out.flag) \
     X(stream_launch, ENQUEUES, w.stream, succeed, NULL, NULL) \
     X(stream_mark, ENQUEUES, (weir_history_step(rig.runtime, 1), w.stream), "mark") \
     X(stream_native, ENQUEUES, w.stream, &out.pointer) \

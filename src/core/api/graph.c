@@ -25,8 +25,7 @@ weir_status_t weir_stream_is_capturing(weir_stream_t stream, bool *out) {
     WEIR__REQUIRE(out);
     WEIR__RETAIN_STREAM(lease, stream);
     uint64_t capture = 0;
-    weir_status_t status = weir__check_outside_callback();
-    if (status == WEIR_OK) status = weir__capture_of(lease->stream, &capture);
+    weir_status_t status = weir__capture_of(lease->stream, &capture);
     if (status == WEIR_OK) *out = capture != 0;
     return WEIR__FINISH_STREAM(lease, status);
 }

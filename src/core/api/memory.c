@@ -8,7 +8,6 @@
 #include "core/api/lease.h"
 #include "core/stream/stream.h"
 #include "core/stream/submit.h"
-#include "core/wait/poll.h"
 
 weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_info_t *out) {
     WEIR__REQUIRE(out);
@@ -91,26 +90,26 @@ static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *d
     return status;
 }
 
-static weir_status_t add_stream(weir__deferred_t **deferred, weir__runtime_t *runtime, uint64_t id) {
+static weir_status_t add_stream(weir__deferred_t **deferred, weir__runtime_t *runtime, uint64_t id,
+                                bool waits_for_graph) {
     weir__lease_t *lease = weir__handle_retain(&weir__leases, id);
     if (lease == NULL) {
         return weir__handle_was_issued(&weir__leases, id) ? add_released(deferred, &runtime->driver, id)
                                                           : weir__handle_refuse(&weir__leases, id);
     }
     weir_status_t status = weir__check_same_runtime(lease->handle.runtime, runtime, "stream");
-    if (status == WEIR_OK)
-        status = weir__check_not_seen_capturing(lease->stream, "each of its launches may use the memory");
-    if (status == WEIR_OK) status = weir__deferred_add(deferred, lease->stream, false);
+    if (status == WEIR_OK) status = weir__deferred_add_live(deferred, lease->stream, waits_for_graph);
     weir__handle_release(lease);
     return status;
 }
 
 static weir_status_t add_streams(weir__deferred_t **deferred, weir__runtime_t *runtime, const weir_stream_t *streams,
-                                 size_t count) {
+                                 size_t count, bool waits_for_graph) {
     weir_status_t status = count <= PTRDIFF_MAX / sizeof *streams
                                ? WEIR_OK
                                : WEIR__INVALID("a count of %zu overflows the address space", count);
-    for (size_t i = 0; i < count && status == WEIR_OK; i++) status = add_stream(deferred, runtime, streams[i].id);
+    for (size_t i = 0; i < count && status == WEIR_OK; i++)
+        status = add_stream(deferred, runtime, streams[i].id, waits_for_graph);
     return status;
 }
 
@@ -119,7 +118,7 @@ weir_status_t weir_memory_free_after(weir_device_t device, void *pointer, const 
     WEIR__RETAIN_DEVICE(retained, device);
     if (pointer == NULL) return WEIR__FINISH_DEVICE(retained, WEIR_OK);
     weir__deferred_t *deferred = NULL;
-    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count);
+    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count, true);
     return WEIR__FINISH_DEVICE(retained, weir__deferred_commit(deferred, status, retained->device, pointer));
 }
 
@@ -129,7 +128,7 @@ weir_status_t weir_memory_defer(weir_device_t device, const weir_stream_t *strea
     if (count > 0) WEIR__REQUIRE(streams);
     WEIR__RETAIN_DEVICE(retained, device);
     weir__deferred_t *deferred = NULL;
-    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count);
+    weir_status_t status = add_streams(&deferred, retained->handle.runtime, streams, count, false);
     return WEIR__FINISH_DEVICE(retained, weir__deferred_commit_call(deferred, status, retained->device, fn, arg));
 }
 

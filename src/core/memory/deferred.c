@@ -2,6 +2,7 @@
 #include "base/thread.h"
 #include "core/memory/private.h"
 #include "core/stream/capture.h"
+#include "core/wait/poll.h"
 #include "core/wait/wait.h"
 
 /* How many busy streams an allocation asks about, while there is memory. */
@@ -14,6 +15,8 @@ typedef struct {
     weir__timepoint_t timepoint;
     weir__deferred_t *deferred;
     weir__sync_point_t point; /* holds its timeline */
+    uint64_t capture;         /* that the stream is in, or 0 */
+    weir__graph_resource_t graph;
 } condition_t;
 
 struct weir__deferred {
@@ -24,6 +27,7 @@ struct weir__deferred {
     weir__vector_clock_t *clock; /* held: the work that the call tells the program is done */
     struct weir__memory *memory;
     _Atomic size_t remaining; /* whoever lowers it to 0 has acquired the others' use */
+    bool waits_for_graph;
     size_t count;
     size_t capacity;
     condition_t conditions[];
@@ -57,8 +61,20 @@ static weir__sync_point_t released_end(weir__stream_t *import) {
 weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *stream, bool released) {
     weir_status_t status = make_room(deferred);
     if (status != WEIR_OK) return status;
-    (*deferred)->conditions[(*deferred)->count++].point =
-        released && weir__is_imported(stream) ? released_end(stream) : weir__stream_snapshot(stream);
+    (*deferred)->conditions[(*deferred)->count++] = (condition_t){
+        .point = released && weir__is_imported(stream) ? released_end(stream) : weir__stream_snapshot(stream)};
+    return WEIR_OK;
+}
+
+weir_status_t weir__deferred_add_live(weir__deferred_t **deferred, weir__stream_t *stream, bool waits_for_graph) {
+    uint64_t capture = 0;
+    if (weir__capture_of(stream, &capture) == WEIR_ERROR_CAPTURING) return WEIR_ERROR_CAPTURING;
+    if (capture != 0 && !(waits_for_graph && weir__graphs_hold(stream, capture, NULL)))
+        return weir__refuse_for_capture("each of its launches may use the memory");
+    weir_status_t status = weir__deferred_add(deferred, stream, false);
+    if (status != WEIR_OK || capture == 0) return status;
+    (*deferred)->conditions[(*deferred)->count - 1].capture = capture;
+    (*deferred)->waits_for_graph = true;
     return WEIR_OK;
 }
 
@@ -84,6 +100,17 @@ static void on_release(weir__timepoint_t *timepoint, const weir__saved_error_t *
     count_down(condition->deferred);
 }
 
+static void on_graph_end(weir__resource_t *resource) {
+    count_down(WEIR__CONTAINER(resource, condition_t, graph.resource)->deferred);
+}
+
+/* If another thread has ended the capture since, the free counts as made after that. */
+static void subscribe_to_graph(condition_t *condition, weir__stream_t *stream) {
+    condition->graph.resource.release = on_graph_end;
+    atomic_fetch_add(&condition->deferred->remaining, 1);
+    if (!weir__graphs_hold(stream, condition->capture, &condition->graph)) count_down(condition->deferred);
+}
+
 static void subscribe(weir__deferred_t *deferred, weir__device_t *device) {
     deferred->memory = device->memory;
     atomic_init(&deferred->remaining, deferred->count + 1);
@@ -93,6 +120,7 @@ static void subscribe(weir__deferred_t *deferred, weir__device_t *device) {
         weir__stream_t *stream = condition->point.timeline->stream;
         if (stream->device != device) atomic_store(&device->memory->waits_elsewhere, true);
         condition->deferred = deferred;
+        if (condition->capture != 0) subscribe_to_graph(condition, stream);
         atomic_fetch_add(&stream->pending_frees, 1);
         weir__stream_lock(stream);
         weir__timepoint_add_locked(&condition->timepoint, condition->point, WEIR__ON_RELEASE, on_release);
@@ -117,8 +145,9 @@ weir_status_t weir__deferred_commit(weir__deferred_t *deferred, weir_status_t st
     bool entered = status == WEIR_OK;
     if (entered) status = weir__allocation_claim(device, pointer, false, &deferred->allocation);
     if (status == WEIR_OK) {
-        weir__allocation_emit(deferred->allocation,
-                              (weir__trace_record_t){WEIR__TRACE_FREE_DEFERRED, .clock = deferred->clock});
+        if (!deferred->waits_for_graph) /* whose launches are still to use it */
+            weir__allocation_emit(deferred->allocation,
+                                  (weir__trace_record_t){WEIR__TRACE_FREE_DEFERRED, .clock = deferred->clock});
         subscribe(deferred, device);
     } else {
         discard(deferred);

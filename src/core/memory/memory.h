@@ -31,6 +31,10 @@ typedef struct weir__deferred weir__deferred_t;
 /* Makes it wait for the work now on a stream, or for what a `released` lease has left there. */
 weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *stream, bool released);
 
+/* The first of those for a stream that may be capturing. That gives CAPTURING, unless it `waits_for_graph` too and Weir
+ * has begun the capture. */
+weir_status_t weir__deferred_add_live(weir__deferred_t **deferred, weir__stream_t *stream, bool waits_for_graph);
+
 /* Tells observers that it follows the work of a released handle, which may have ended before its slot moved on. */
 weir_status_t weir__deferred_note_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t handle);
 

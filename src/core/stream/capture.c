@@ -38,8 +38,10 @@ weir_status_t weir__capture_begin(weir__stream_t *stream) {
 static void note_end(weir__device_t *device, uint64_t capture) {
     WEIR__EACH_STREAM (stream, device) {
         weir__stream_lock(stream);
-        if (weir__capture_seen_locked(stream->timeline) == capture) weir__capture_learn_locked(stream->timeline, 0, 0);
+        bool was_in_it = weir__capture_seen_locked(stream->timeline) == capture;
+        if (was_in_it) weir__capture_learn_locked(stream->timeline, 0, 0);
         weir__stream_unlock(stream);
+        if (was_in_it) weir__mark_if_wanted(stream); /* by a deferred free in the capture */
     }
 }
 

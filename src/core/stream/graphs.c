@@ -22,8 +22,17 @@ static void forget(weir__graph_t *graph) {
     free(graph);
 }
 
+static void release_held(weir__graph_t *graph) {
+    for (weir__graph_resource_t *held = graph->resources, *next; held != NULL; held = next) {
+        next = held->next;
+        held->resource.release(&held->resource);
+    }
+}
+
 void weir__graph_release(weir__graph_t *graph) {
-    if (atomic_fetch_sub(&graph->references, 1) == 1) file(graph, WEIR__GRAPH_UNUSED);
+    if (atomic_fetch_sub(&graph->references, 1) != 1) return;
+    release_held(graph);
+    file(graph, WEIR__GRAPH_UNUSED);
 }
 
 static void release_resource(weir__resource_t *resource) {
@@ -91,8 +100,12 @@ void weir__graph_close(weir__graph_t *graph, void *native) {
     atomic_fetch_sub(&weir__open_captures, 1);
     graph->native = native;
     file(graph, WEIR__GRAPH_READY);
-    if (native != NULL) merge(&graph->lists[WEIR__FOR_ORDER]);
-    if (native == NULL) forget(graph);
+    if (native != NULL) {
+        merge(&graph->lists[WEIR__FOR_ORDER]);
+    } else {
+        release_held(graph);
+        forget(graph);
+    }
 }
 
 /* A driver need not give an id. */
@@ -107,6 +120,22 @@ bool weir__graphs_own(weir__device_t *device, uint64_t capture) {
         found = found || may_be(GRAPH_AT(link), capture);
     weir__unlock(&device->lock);
     return found;
+}
+
+bool weir__graphs_hold(weir__stream_t *stream, uint64_t capture, weir__graph_resource_t *resource) {
+    weir__graph_t *found = NULL;
+    weir__lock(&stream->device->lock);
+    WEIR__EACH_LINK (link, &stream->device->streams->graphs[WEIR__GRAPH_CAPTURING]) {
+        weir__graph_t *graph = GRAPH_AT(link);
+        if (graph->capture == capture && (capture != WEIR_BACKEND_CAPTURE_UNKNOWN || graph->origin == stream))
+            found = graph;
+    }
+    if (found != NULL && resource != NULL) {
+        resource->next = found->resources;
+        found->resources = resource;
+    }
+    weir__unlock(&stream->device->lock);
+    return found != NULL;
 }
 
 static bool append(weir__access_list_t *list, const weir_access_t *accesses, size_t count) {

@@ -13,6 +13,12 @@ typedef struct {
 /* What a launch tells its timeline, and what it tells observers. */
 typedef enum { WEIR__FOR_ORDER, WEIR__FOR_OBSERVERS, WEIR__ACCESS_LISTS } weir__purpose_t;
 
+/* Something that a graph holds until it has been released and its launches are known to have ended. */
+typedef struct weir__graph_resource {
+    weir__resource_t resource;
+    struct weir__graph_resource *next;
+} weir__graph_resource_t;
+
 typedef struct weir__graph {
     weir__resource_t resource;
     weir__device_t *device;
@@ -27,6 +33,7 @@ typedef struct weir__graph {
     void *native;
     weir__access_list_t lists[WEIR__ACCESS_LISTS];
     bool lacks_accesses;
+    weir__graph_resource_t *resources;
 } weir__graph_t;
 
 /* A graph for a capture that is about to begin, which the caller frees until it is opened; or NULL. */
@@ -45,6 +52,10 @@ void weir__graph_release(weir__graph_t *graph);
 
 /* Whether Weir has begun that capture. */
 bool weir__graphs_own(weir__device_t *device, uint64_t capture);
+
+/* Whether Weir has certainly begun the capture that the stream is in. Its graph then holds `resource`, unless that is
+ * NULL. */
+bool weir__graphs_hold(weir__stream_t *stream, uint64_t capture, weir__graph_resource_t *resource);
 
 /* Adds captured work's accesses to its graph, if that is Weir's. */
 void weir__graphs_add_accesses(weir__device_t *device, uint64_t capture, weir__purpose_t purpose,

@@ -64,6 +64,10 @@ void weir__mark(weir__stream_t *stream) {
     (void)mark(stream, WEIR__NO_WAIT, NULL);
 }
 
+void weir__mark_if_wanted(weir__stream_t *stream) {
+    if (atomic_load_explicit(&stream->marker_wanted, memory_order_relaxed)) weir__mark(stream);
+}
+
 weir_status_t weir__mark_for_wait(weir__stream_t *stream) {
     return mark(stream, WEIR__NO_WAIT | WEIR__FOR_A_WAIT, NULL);
 }
@@ -324,7 +328,7 @@ static weir_status_t expose_admitted(weir__operation_t *operation, void *out) {
 
 weir_status_t weir__stream_native(weir__stream_t *stream, void **out) {
     /* What the caller does with it, a capture above all, could keep a waiter from recording this. */
-    if (atomic_load_explicit(&stream->marker_wanted, memory_order_relaxed)) weir__mark(stream);
+    weir__mark_if_wanted(stream);
     return expose(stream, false, out) ? WEIR_OK : admit(stream, WEIR__NO_WORK, expose_admitted, out);
 }
 

@@ -70,6 +70,7 @@ weir_status_t weir__stream_make_native(weir__stream_t *stream);
 
 /* Record a hidden marker if that is safe and possible without waiting. Nothing depends on one but promptness. */
 void weir__mark(weir__stream_t *stream);
+void weir__mark_if_wanted(weir__stream_t *stream);
 weir_status_t weir__mark_for_wait(weir__stream_t *stream); /* NOT_READY while it is busy; CAPTURING in a capture */
 weir_status_t weir__mark_for_stop(weir__stream_t *stream); /* likewise, on a stream that has failed */
 
