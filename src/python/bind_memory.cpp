@@ -64,7 +64,7 @@ void add_memory(nb::module_ &module) {
         .def_ro("has_objects", &View::has_objects)
         .def_ro("device_type", &View::device_type)
         .def_ro("device_index", &View::device_index)
-        .def_prop_ro("order", &View::order)
+        .def("order", &View::order)
         .def_prop_ro("count", &View::count);
     module.def(
         "has_buffer", [](nb::handle source) { return PyObject_CheckBuffer(source.ptr()) != 0; }, nb::arg().none());

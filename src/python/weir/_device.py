@@ -138,10 +138,10 @@ class Device:
         if isinstance(tensor, Buffer) and tensor.device == expect(Stream, stream).device == self:
             tensor._order(stream)
             return tensor[:]
-        address, size, on_device, owner, _ = _regions.find(tensor, expect(Stream, stream), writes=True)
-        if not on_device or stream.device != self or isinstance(tensor, Buffer):
+        region = _regions.find(tensor, expect(Stream, stream), writes=True)
+        if not region.on_device or stream.device != self or isinstance(tensor, Buffer):
             raise ValueError(f"the tensor and the stream must be on device {self.index}")
-        return Buffer(self, address, size, Memory(owner))
+        return Buffer(self, region.address, region.size, Memory(region.owner))
 
     def pin(self, buffer: Array, *, already_pinned: bool = False) -> Pinned:
         """Pin a writable array of the host's, so that copies use it directly. On Ascend it must start at a page.

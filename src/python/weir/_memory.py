@@ -70,8 +70,8 @@ class Buffer(Closing):
     def fill(self, value: int, *, stream: Stream) -> None:
         """Queue the setting of every byte to `value`."""
         value = integer("the value", value, 8)
-        address, size, _, memory, _ = self._region_on(expect(Stream, stream))
-        _core.fill(*stream._target(), address, value, size, (memory,))
+        region = self._region_on(expect(Stream, stream))
+        _core.fill(*stream._target(), region.address, value, region.size, (region.owner,))
 
     def close(self) -> None:
         """Let go of the memory. It is freed once its slices and tensors are gone too, and its copies have ended."""
@@ -116,7 +116,7 @@ class Buffer(Closing):
         if stream.device.runtime is not self.device.runtime:
             raise ValueError("the buffer is of another runtime than the stream, whose close would free it")
         memory.note(stream)
-        return self.address, self.size, True, memory, ()
+        return Region(self.address, self.size, True, memory)
 
 
 class Pinned(Closing):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _core, _frameworks
 
@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from ._stream import Stream
 
 Array = Any  # a Buffer, or anything with the buffer protocol or DLPack
-# An address, a size, whether it is on the device, what keeps it there, and the order of its axes in memory.
-Region = tuple[int, int, bool, object, Sequence[tuple[int, int]]]
 
 TO_DEVICE, TO_HOST, ON_DEVICE = range(3)
 
@@ -24,6 +22,14 @@ EXPORTED_AS = {"sim": CPU, "cuda": CUDA, "acl": EXTENSION}
 BACKEND_OF = {"npu": "acl", "xpu": "xpu"}  # by the frameworks' names
 
 NOT_DENSE = "the array is not contiguous"
+
+
+class Region(NamedTuple):
+    address: int
+    size: int
+    on_device: bool
+    owner: object  # keeps it there
+    order: Callable[[], list[tuple[int, int]]] = list  # of its axes in memory, which only a copy asks for
 
 
 def _capsule_of(tensor: Any, **stream: int) -> _core.View:
@@ -69,13 +75,14 @@ def _check_device(index: int, stream: Stream) -> None:
 def _of_framework(tensor: Any, found: _frameworks.DeviceTensor, stream: Stream) -> Region:
     """These frameworks pass over DLPack's `stream` on any device but CUDA, so Weir orders the streams itself."""
     _check_device(found.device, stream)
-    if not _core.is_dense(list(tensor.shape), found.strides, 1):
+    shape = list(tensor.shape)
+    if not _core.is_dense(shape, found.strides, 1):
         raise ValueError(NOT_DENSE)
     if BACKEND_OF.get(found.kind, backend := stream.device.runtime.backend) != backend:
         raise ValueError(f"the tensor is on a device of {found.kind}, and the stream on one of {backend}")
     with stream.device.join(found.stream, watch=False) as theirs:
         stream.wait_stream(theirs)
-    return found.address, found.size, True, tensor.detach(), _core.axis_order(list(tensor.shape), found.strides)
+    return Region(found.address, found.size, True, tensor.detach(), lambda: _core.axis_order(shape, found.strides))
 
 
 def _of_producer(tensor: Any, kind: int, stream: Stream, writes: bool) -> Region:
@@ -84,7 +91,7 @@ def _of_producer(tensor: Any, kind: int, stream: Stream, writes: bool) -> Region
         raise ValueError(f"the tensor is on a device of DLPack's kind {kind}, and the stream on one of {backend}")
     view = checked(_capsule_of(tensor, stream=stream.native_handle or 1), writes)
     _check_device(view.device_index, stream)
-    return view.address, view.size, True, view, view.order
+    return Region(view.address, view.size, True, view, view.order)
 
 
 def find(thing: Array, stream: Stream, *, writes: bool) -> Region:
@@ -101,28 +108,23 @@ def find(thing: Array, stream: Stream, *, writes: bool) -> Region:
     else:
         return _of_producer(thing, kind, stream, writes)
     runtime, address = stream.device.runtime, checked(view, writes).address
-    return (
-        address,
-        view.size,
-        runtime.backend == "sim" and _core.is_device_memory(runtime._state.session, address),
-        view,
-        view.order,
-    )
+    on_device = runtime.backend == "sim" and _core.is_device_memory(runtime._state.session, address)
+    return Region(address, view.size, on_device, view, view.order)
 
 
 def check_alike(dst: Region, src: Region) -> None:
     """An array of one dimension is only bytes, and takes any order."""
-    if dst[1] != src[1]:
-        raise ValueError(f"the destination has {dst[1]} bytes, and the source has {src[1]}")
-    to, of = dst[4], src[4]
+    if dst.size != src.size:
+        raise ValueError(f"the destination has {dst.size} bytes, and the source has {src.size}")
+    to, of = dst.order(), src.order()
     if to != of and len(to) > 1 and len(of) > 1 and (to != sorted(to) or of != sorted(of)):
         raise ValueError("the two arrays have their axes in different orders in memory; make both contiguous")
 
 
 def direction(dst: Region, src: Region) -> int:
-    if not dst[2] and not src[2]:
+    if not dst.on_device and not src.on_device:
         raise ValueError("both sides are on the host")
-    return TO_HOST if not dst[2] else ON_DEVICE if src[2] else TO_DEVICE
+    return TO_HOST if not dst.on_device else ON_DEVICE if src.on_device else TO_DEVICE
 
 
 def integers(name: str, values: Any) -> _core.View:

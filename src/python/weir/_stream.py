@@ -85,9 +85,9 @@ class Stream(Closing):
         ranges, owners = [], []
         for arrays, is_written in ((reads, False), (writes, True)):
             for array in arrays if isinstance(arrays, list | tuple) else (arrays,):
-                address, size, _, owner, _ = _regions.find(array, self, writes=is_written)
-                ranges.append((address, size, is_written))
-                owners.append(owner)
+                region = _regions.find(array, self, writes=is_written)
+                ranges.append((region.address, region.size, is_written))
+                owners.append(region.owner)
         _core.submit(*self._target(), lambda native: vendor_code(fn(native)), encode(name), ranges, owners)
 
     def copy(self, dst: Array, src: Array) -> None:
@@ -100,8 +100,8 @@ class Stream(Closing):
         to, of = _regions.find(dst, self, writes=True), _regions.find(src, self, writes=False)
         _regions.check_alike(to, of)
         direction = _regions.direction(to, of)
-        if to[1] > 0:
-            _core.copy(*self._target(), to[0], of[0], to[1], direction, (to[3], of[3]))
+        if to.size > 0:
+            _core.copy(*self._target(), to.address, of.address, to.size, direction, (to.owner, of.owner))
 
     def copy_batch(self, dst: Array, dst_offsets: Any, src: Array, src_offsets: Any, sizes: Any) -> None:
         """Queue many copies between two such arrays as one piece of work. None may write what another uses.
@@ -114,8 +114,8 @@ class Stream(Closing):
         if there.count != here.count or not (is_uniform or lengths.count == here.count):
             raise ValueError(f"there are {there.count} dst_offsets, {here.count} src_offsets and {lengths.count} sizes")
         to, of = _regions.find(dst, self, writes=True), _regions.find(src, self, writes=False)
-        sides = (to[0], to[1], there), (of[0], of[1], here)
-        _core.copy_batch(*self._target(), *sides, lengths, _regions.direction(to, of), (to[3], of[3]))
+        sides = (to.address, to.size, there), (of.address, of.size, here)
+        _core.copy_batch(*self._target(), *sides, lengths, _regions.direction(to, of), (to.owner, of.owner))
 
     def query(self) -> bool:
         """Whether all its work is done. Raises the stream's fault."""
