@@ -20,7 +20,7 @@ typedef struct {
     bool probing;          /* a worker has `probe` */
     weir__job_t probe;
     _Atomic bool ends_in_work; /* the last operation counts as work; also read without the lock, as a hint; relaxed */
-    _Atomic bool exposed;      /* likewise: its native handle has been given out */
+    _Atomic bool exposed;      /* likewise: its holder may have the native handle */
 } stream_t;
 
 #define OWN(stream) ((stream_t *)(stream))

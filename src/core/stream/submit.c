@@ -109,9 +109,11 @@ weir_status_t weir__mark_before_wait(weir__stream_t *stream) {
         return WEIR_OK;
     weir__stream_lock(stream);
     bool known = lacks_marker_locked(stream->timeline, true);
-    bool possible = weir__is_external_locked(stream->timeline) || in_submit;
+    bool exposed = weir__is_external_locked(stream->timeline);
+    atomic_store_explicit(&OWN(stream)->exposed, exposed, memory_order_relaxed);
     weir__stream_unlock(stream);
-    possible = possible && atomic_load(&device->hidden_events[0]) < device->description.max_events / HIDDEN_SHARE / 2;
+    bool possible = (exposed || in_submit) &&
+                    atomic_load(&device->hidden_events[0]) < device->description.max_events / HIDDEN_SHARE / 2;
     return (known || possible) && mark(stream, 0, NULL) == WEIR_ERROR_TIMEOUT ? WEIR_ERROR_TIMEOUT : WEIR_OK;
 }
 

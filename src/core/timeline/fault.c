@@ -228,23 +228,25 @@ void weir__timeline_fail_pending(weir__timeline_t *timeline) {
     fail_from(timeline, atomic_load(&timeline->executed) + 1);
 }
 
-WEIR__COLD void weir__timeline_fail_at(weir__timeline_t *timeline, const weir__saved_error_t *fault, uint64_t value) {
-    weir__propagation_begin(timeline->driver);
-    if (weir__timeline_set_error(timeline, fault, true, false)) weir__timeline_announce(timeline, true);
-    fail_from(timeline, value);
-    weir__propagation_end(timeline->driver);
-}
-
-WEIR__COLD void weir__timeline_give_up(weir__sync_point_t point) {
+static void fail_at(weir__sync_point_t point, const weir__saved_error_t *fault, bool unless_reachable) {
     weir__timeline_t *timeline = point.timeline;
     weir__propagation_begin(timeline->driver);
     weir__timeline_lock(timeline);
-    bool resumed = weir__timeline_is_reachable_locked(timeline); /* by another import, since the caller looked */
-    bool is_first = !resumed && set_error_locked(timeline, &import_unseen, true);
+    bool fails = !unless_reachable || !weir__timeline_is_reachable_locked(timeline);
+    bool is_first = fails && set_error_locked(timeline, fault, true);
     weir__timeline_unlock(timeline);
     if (is_first) weir__timeline_announce(timeline, true);
-    if (!resumed) fail_from(timeline, point.value);
+    if (fails) fail_from(timeline, point.value);
     weir__propagation_end(timeline->driver);
+}
+
+WEIR__COLD void weir__timeline_fail_at(weir__timeline_t *timeline, const weir__saved_error_t *fault, uint64_t value) {
+    fail_at((weir__sync_point_t){timeline, value, NULL}, fault, false);
+}
+
+/* Another import may have resumed the timeline since the caller looked. */
+WEIR__COLD void weir__timeline_give_up(weir__sync_point_t point) {
+    fail_at(point, &import_unseen, true);
 }
 
 void weir__wait_depend(weir__operation_t *wait, weir__sync_point_t source) {
