@@ -62,7 +62,9 @@ WEIR_API weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator);
  * A graph goes on using the addresses that it captured. Bracket each capture, Weir's or a framework's, with the first
  * two calls. Between them, blocks that are allocated, freed or recorded for a capturing stream go to a pool that only
  * captures with the same number can reuse. Graphs may share a number if they never run at the same time. Without the
- * bracket such calls give CAPTURING, though in a framework's capture the cache may still serve an allocation. */
+ * bracket the allocator keeps nothing for a graph, so it gives CAPTURING for a free whose own stream is capturing, and
+ * for the other two calls. In a framework's capture, a host function's calls and allocations from the cache go ahead.
+ */
 
 /* [local] Call it before the capture begins, so that the capture can use what is cached; outside a host function it
  * collects, as weir_memory_collect does. `pool` is any number but 0.

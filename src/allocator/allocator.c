@@ -85,6 +85,8 @@ static weir_status_t find_graph(weir_stream_t stream, uint64_t open, uint64_t *o
     bool capturing = weir__is_capturing(stream);
     *out = capturing ? open : 0;
     if (!capturing || open != 0) return WEIR_OK;
+    /* A host function frees what finished work has used, and cannot tell whether a framework's capture is over. */
+    if (weir_capture_count() == 0 && weir_check_may_block() != WEIR_OK) return WEIR_OK;
     return WEIR__FAIL(WEIR_ERROR_CAPTURING, "the stream is capturing a graph; call weir_allocator_begin_graph first");
 }
 
@@ -179,10 +181,16 @@ static weir_status_t refuse_pointer(const void *pointer) {
  */
 static weir_status_t use_locked(weir__allocator_t *allocator, void *pointer, weir_stream_t stream,
                                 weir__block_t **out) {
-    uint64_t graph = allocator->graph;
-    weir__mutex_unlock(&allocator->lock);
-    weir_status_t status = find_graph(stream, graph, &graph);
-    weir__mutex_lock(&allocator->lock);
+    weir_status_t status = WEIR_OK;
+    uint64_t graph = 0;
+    for (bool outdated = true; outdated;) {
+        uint64_t brackets = allocator->brackets;
+        graph = allocator->graph;
+        weir__mutex_unlock(&allocator->lock);
+        status = find_graph(stream, graph, &graph);
+        weir__mutex_lock(&allocator->lock);
+        outdated = status != WEIR_OK && allocator->brackets != brackets;
+    }
     if ((*out = weir__cache_block(&allocator->cache, pointer)) == NULL) return refuse_pointer(pointer);
     if (status != WEIR_OK || graph == 0 || weir__block_add_owner(*out, graph)) return status;
     return WEIR__NO_MEMORY("the block's graphs");
@@ -282,6 +290,7 @@ weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator) {
 /* A capturing stream can have no fence, so both ends of the bracket place those that are wanted. */
 static weir_status_t set_bracket(weir__allocator_t *locked, uint64_t graph) {
     locked->graph = graph;
+    locked->brackets++;
     retain_and_unlock(locked);
     (graph != 0 ? weir__fences_settle : weir__fences_place)(locked, WEIR__FENCE_ALL);
     return release(locked, WEIR_OK);

@@ -20,6 +20,7 @@ typedef struct {
     weir_device_t device; /* these two are fixed */
     struct weir__fences *fences;
     uint64_t graph;        /* of the open bracket, or 0; the lock guards this and the rest */
+    uint64_t brackets;     /* counts their beginnings and ends */
     uint64_t limit;        /* on reserved bytes, or 0 */
     weir__link_t transits; /* oldest first */
     uint64_t transit_count;

@@ -336,8 +336,7 @@ CASE(a_deferred_free_in_a_capture_waits_for_the_graph_and_its_launches) {
     ok(weir_graph_destroy(graph));
     assert_false(is_freed(on_device));
     open_gate(holding);
-    ok(weir_stream_synchronize(other, LONG));
-    assert_true(is_freed(on_device));
+    eventually(is_freed(on_device));
     uint64_t races = 1;
     ok(weir_race_count(rig.runtime, &races));
     assert_int_equal(races, 0);
@@ -355,6 +354,70 @@ CASE(a_deferred_free_outlives_a_lost_capture_only_by_the_work_before_it) {
     assert_false(is_freed(on_device));
     open_gate(holding);
     eventually(is_freed(on_device));
+}
+
+CASE(a_deferred_free_waits_for_the_graph_of_a_released_fork) {
+    weir_stream_t stream = prepare();
+    weir_stream_t fork = acquire("fork");
+    ok(weir_capture_begin(stream, 0));
+    ok(weir_stream_wait_stream(fork, stream));
+    ok(weir_stream_fill(fork, on_device, 1, SIZE));
+    ok(weir_stream_wait_stream(stream, fork));
+    ok(weir_stream_release(fork));
+    ok(weir_memory_free_after(rig.device, on_device, &fork, 1));
+    weir_graph_t graph = end_capture(stream);
+    ok(weir_device_synchronize(rig.device, LONG));
+    assert_false(is_freed(on_device));
+    ok(weir_graph_destroy(graph));
+    eventually(is_freed(on_device));
+}
+
+CASE(a_deferred_free_in_a_capture_races_with_a_stream_that_it_does_not_name) {
+    reopen((weir_config_t){.options = "check=races"});
+    weir_stream_t stream = prepare();
+    ok(weir_stream_fill(acquire("unnamed"), on_device, 1, SIZE));
+    ok(weir_capture_begin(stream, 0));
+    ok(weir_memory_free_after(rig.device, on_device, &stream, 1));
+    (void)end_capture(stream);
+    uint64_t races = 0;
+    ok(weir_race_count(rig.runtime, &races));
+    assert_int_equal(races, 1);
+}
+
+static atomic_bool has_freed_enough;
+
+static weir_status_t capture_again_and_again(void *stream) {
+    weir_status_t status = WEIR_OK;
+    for (weir_graph_t graph; status == WEIR_OK && !atomic_load(&has_freed_enough);) {
+        status = weir_capture_begin(*(weir_stream_t *)stream, 0);
+        if (status == WEIR_OK) status = weir_capture_end(*(weir_stream_t *)stream, &graph);
+        if (status == WEIR_OK) status = weir_graph_destroy(graph);
+    }
+    return status;
+}
+
+CASE(no_deferred_free_is_refused_while_another_thread_captures) {
+    need_steering();
+    static weir_stream_t stream;
+    stream = prepare();
+    atomic_store(&has_freed_enough, false);
+    task_t *task = start(capture_again_and_again, &stream);
+    weir_status_t status = WEIR_OK;
+    for (int i = 0; i < 5000 && status == WEIR_OK; i++)
+        status = weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, SIZE), &stream, 1);
+    atomic_store(&has_freed_enough, true);
+    ok(status);
+    ok(finish(task));
+}
+
+CASE(an_allocation_gets_the_memory_of_a_capture_that_was_released) {
+    need_simulator();
+    reopen((weir_config_t){.options = "sim.memory=1048576"});
+    weir_stream_t stream = prepare();
+    ok(weir_capture_begin(stream, 0));
+    ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 600000), &stream, 1));
+    ok(weir_stream_release(stream));
+    (void)allocate(WEIR_MEMORY_DEVICE, 600000);
 }
 
 static const struct CMUnitTest tests[] = {
@@ -376,6 +439,10 @@ static const struct CMUnitTest tests[] = {
     TEST(a_native_event_from_a_capture_makes_a_stream_join_it),
     TEST(a_deferred_free_in_a_capture_waits_for_the_graph_and_its_launches),
     TEST(a_deferred_free_outlives_a_lost_capture_only_by_the_work_before_it),
+    TEST(a_deferred_free_waits_for_the_graph_of_a_released_fork),
+    TEST(a_deferred_free_in_a_capture_races_with_a_stream_that_it_does_not_name),
+    TEST(no_deferred_free_is_refused_while_another_thread_captures),
+    TEST(an_allocation_gets_the_memory_of_a_capture_that_was_released),
 };
 
 GROUP(graphs);

@@ -620,6 +620,24 @@ CASE(emptying_the_cache_in_a_capture_gives_the_graph_nothing) {
     ok(weir_allocator_destroy(allocator));
 }
 
+static int free_in_host_function(void *block) {
+    return (int)weir_allocator_free(allocator, block);
+}
+
+CASE(a_host_function_can_free_after_a_frameworks_capture) {
+    need_that(strcmp(rig.name, "cuda") == 0, "CUDA");
+    begin();
+    ok(weir_set_current_device(rig.device, 0));
+    void *native = NULL;
+    char *block = take(a, 64);
+    assert_int_equal(capture_natively(native_of(a), &native), 0);
+    ok(weir_stream_fill(a, take(b, 64), 1, 64));
+    end_native_capture(native);
+    ok(weir_stream_launch(b, free_in_host_function, block, NULL));
+    ok(weir_stream_synchronize(b, LONG));
+    ok(weir_allocator_destroy(allocator));
+}
+
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(a_block_serves_its_own_stream_at_once_and_without_the_driver),
@@ -651,6 +669,7 @@ int main(int argc, char **argv) {
         TEST(a_block_of_a_stream_that_has_a_new_holder_moves_on_without_a_race),
         TEST(a_frameworks_capture_without_a_bracket_neither_grows_the_cache_nor_frees_into_it),
         TEST(emptying_the_cache_in_a_capture_gives_the_graph_nothing),
+        TEST(a_host_function_can_free_after_a_frameworks_capture),
     };
     choose_backend(argc, argv);
     return cmocka_run_group_tests_name("allocator", tests, NULL, NULL);

@@ -13,7 +13,7 @@ static void give_up(void) {
     weir__timeline_release(unseen.timeline);
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 __typeof__(weir__driver_exchange_import) __real_weir__driver_exchange_import, __wrap_weir__driver_exchange_import;
 
 weir_status_t __wrap_weir__driver_exchange_import(weir__device_t *device, const weir_backend_stream_t *old,
@@ -22,7 +22,7 @@ weir_status_t __wrap_weir__driver_exchange_import(weir__device_t *device, const 
     gives_up_within_an_import = false;
     return __real_weir__driver_exchange_import(device, old, fresh);
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
 static weir_stream_t import(void *native) {
     weir_stream_t stream = {0};

@@ -6,6 +6,7 @@
 #include "base/arguments.h"
 #include "core/api/lease.h"
 #include "core/api/stream.h"
+#include "core/memory/memory.h"
 #include "core/wait/poll.h"
 
 typedef struct {
@@ -83,6 +84,7 @@ weir_status_t weir_graph_destroy(weir_graph_t graph) {
     weir__device_t *device = retained->device;
     weir__runtime_retain(weir__runtime_of(device));
     bool first = weir__slot_invalidate(&retained->handle.slot);
+    if (first) weir__deferred_follow_launches(retained->graph);
     weir__handle_release(retained);
     if (first && weir__driver_enter(device->driver) == WEIR_OK)
         (void)weir__driver_leave(device->driver, weir__graphs_collect(device));

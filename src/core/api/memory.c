@@ -6,8 +6,10 @@
 #include "base/arguments.h"
 #include "core/api/current.h"
 #include "core/api/lease.h"
+#include "core/stream/capture.h"
 #include "core/stream/stream.h"
 #include "core/stream/submit.h"
+#include "core/wait/poll.h"
 
 weir_status_t weir_memory_find(weir_runtime_t runtime, const void *address, weir_allocation_info_t *out) {
     WEIR__REQUIRE(out);
@@ -73,10 +75,23 @@ static weir__stream_t *find_last_holder(weir__driver_t *driver, uint64_t id) {
     return NULL;
 }
 
+/* A released stream refuses nothing, since its old holder could not try again after the capture. */
+static weir_status_t add(weir__deferred_t **deferred, weir__stream_t *stream, bool released, bool waits_for_graph) {
+    const char *reason = released ? NULL : "each of its launches may use the memory";
+    uint64_t capture = 0;
+    weir_status_t status = WEIR_OK;
+    if (waits_for_graph) status = weir__capture_find_own(stream, reason, &capture);
+    if (!waits_for_graph && !released) status = weir__check_not_seen_capturing(stream, reason);
+    if (status == WEIR_OK || released) status = weir__deferred_add(deferred, stream, released);
+    if (status == WEIR_OK) weir__deferred_add_graph(*deferred, capture);
+    return status;
+}
+
 /* A released lease's work is on the slot that last had its handle, or else on one that was leased again undrained. */
-static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t id) {
+static weir_status_t add_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t id,
+                                  bool waits_for_graph) {
     weir__stream_t *last = find_last_holder(driver, id);
-    if (last != NULL) return weir__deferred_add(deferred, last, true);
+    if (last != NULL) return add(deferred, last, true, waits_for_graph);
     weir_status_t status = weir__deferred_note_released(deferred, driver, id);
     WEIR__EACH_DEVICE (device, driver) {
         WEIR__EACH_STREAM (stream, device) {
@@ -94,11 +109,12 @@ static weir_status_t add_stream(weir__deferred_t **deferred, weir__runtime_t *ru
                                 bool waits_for_graph) {
     weir__lease_t *lease = weir__handle_retain(&weir__leases, id);
     if (lease == NULL) {
-        return weir__handle_was_issued(&weir__leases, id) ? add_released(deferred, &runtime->driver, id)
-                                                          : weir__handle_refuse(&weir__leases, id);
+        return weir__handle_was_issued(&weir__leases, id)
+                   ? add_released(deferred, &runtime->driver, id, waits_for_graph)
+                   : weir__handle_refuse(&weir__leases, id);
     }
     weir_status_t status = weir__check_same_runtime(lease->handle.runtime, runtime, "stream");
-    if (status == WEIR_OK) status = weir__deferred_add_live(deferred, lease->stream, waits_for_graph);
+    if (status == WEIR_OK) status = add(deferred, lease->stream, false, waits_for_graph);
     weir__handle_release(lease);
     return status;
 }

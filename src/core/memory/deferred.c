@@ -2,7 +2,6 @@
 #include "base/thread.h"
 #include "core/memory/private.h"
 #include "core/stream/capture.h"
-#include "core/wait/poll.h"
 #include "core/wait/wait.h"
 
 /* How many busy streams an allocation asks about, while there is memory. */
@@ -66,16 +65,9 @@ weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *st
     return WEIR_OK;
 }
 
-weir_status_t weir__deferred_add_live(weir__deferred_t **deferred, weir__stream_t *stream, bool waits_for_graph) {
-    uint64_t capture = 0;
-    if (weir__capture_of(stream, &capture) == WEIR_ERROR_CAPTURING) return WEIR_ERROR_CAPTURING;
-    if (capture != 0 && !(waits_for_graph && weir__graphs_hold(stream, capture, NULL)))
-        return weir__refuse_for_capture("each of its launches may use the memory");
-    weir_status_t status = weir__deferred_add(deferred, stream, false);
-    if (status != WEIR_OK || capture == 0) return status;
-    (*deferred)->conditions[(*deferred)->count - 1].capture = capture;
-    (*deferred)->waits_for_graph = true;
-    return WEIR_OK;
+void weir__deferred_add_graph(weir__deferred_t *deferred, uint64_t capture) {
+    deferred->conditions[deferred->count - 1].capture = capture;
+    deferred->waits_for_graph = deferred->waits_for_graph || capture != 0;
 }
 
 weir_status_t weir__deferred_note_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t handle) {
@@ -145,9 +137,11 @@ weir_status_t weir__deferred_commit(weir__deferred_t *deferred, weir_status_t st
     bool entered = status == WEIR_OK;
     if (entered) status = weir__allocation_claim(device, pointer, false, &deferred->allocation);
     if (status == WEIR_OK) {
-        if (!deferred->waits_for_graph) /* whose launches are still to use it */
-            weir__allocation_emit(deferred->allocation,
-                                  (weir__trace_record_t){WEIR__TRACE_FREE_DEFERRED, .clock = deferred->clock});
+        /* A graph's launches may still use it, so observers must not count it as gone. */
+        weir__allocation_emit(
+            deferred->allocation,
+            (weir__trace_record_t){deferred->waits_for_graph ? WEIR__TRACE_FREEING : WEIR__TRACE_FREE_DEFERRED,
+                                   .clock = deferred->clock});
         subscribe(deferred, device);
     } else {
         discard(deferred);
@@ -165,6 +159,33 @@ weir_status_t weir__deferred_commit_call(weir__deferred_t *deferred, weir_status
     deferred->arg = arg;
     subscribe(deferred, device);
     return weir__driver_leave(device->driver, WEIR_OK);
+}
+
+static void do_nothing(void *arg) {
+    (void)arg;
+}
+
+/* Only a stream that something deferred waits for is polled, so this defers an empty call behind the launches. */
+void weir__deferred_follow_launches(weir__graph_t *graph) {
+    weir__deferred_t *deferred = NULL;
+    if (graph->resources == NULL || begin_commit(&deferred, WEIR_OK, graph->device->driver) != WEIR_OK) {
+        discard(deferred);
+        return;
+    }
+    WEIR__EACH_STREAM (stream, graph->device) {
+        if (make_room(&deferred) != WEIR_OK) break;
+        weir__stream_lock(stream);
+        weir__sync_point_t launch = weir__timeline_last_holder_locked(stream->timeline, &graph->resource);
+        if (launch.value != 0) {
+            weir__timeline_want_locked(launch);
+            (void)weir__timeline_retain(launch.timeline);
+            deferred->conditions[deferred->count++] = (condition_t){.point = launch};
+        }
+        weir__stream_unlock(stream);
+    }
+    deferred->fn = do_nothing;
+    subscribe(deferred, graph->device);
+    (void)weir__driver_leave(graph->device->driver, WEIR_OK);
 }
 
 static int call(void *deferred, void *arg) {
@@ -264,6 +285,7 @@ void weir__deferred_forget(weir__device_t *device) {
 static bool make_memory(weir__device_t *device, weir_memory_t kind, uint64_t freed, uint64_t deadline) {
     struct weir__memory *memory = device->memory;
     weir__error_t error = *weir__error();
+    WEIR__EACH_OWN_STREAM (stream, device) weir__capture_discard_if_released(stream); /* frees may wait for its graph */
     (void)weir__deferred_collect(device, true);
     weir__lock(&memory->lock);
     while ((memory->freers[kind].busy || (memory->freeing > 0 && atomic_load(&memory->freed) == freed)) &&

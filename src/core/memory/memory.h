@@ -3,7 +3,7 @@
 #ifndef WEIR_CORE_MEMORY_MEMORY_H
 #define WEIR_CORE_MEMORY_MEMORY_H
 
-#include "core/timeline/timeline.h"
+#include "core/stream/graphs.h"
 
 /* Destroy it however far this got. */
 weir_status_t weir__memory_create(weir__device_t *device);
@@ -31,9 +31,11 @@ typedef struct weir__deferred weir__deferred_t;
 /* Makes it wait for the work now on a stream, or for what a `released` lease has left there. */
 weir_status_t weir__deferred_add(weir__deferred_t **deferred, weir__stream_t *stream, bool released);
 
-/* The first of those for a stream that may be capturing. That gives CAPTURING, unless it `waits_for_graph` too and Weir
- * has begun the capture. */
-weir_status_t weir__deferred_add_live(weir__deferred_t **deferred, weir__stream_t *stream, bool waits_for_graph);
+/* And for the end of the graph that the last of those streams is capturing, if that is Weir's. `capture` may be 0. */
+void weir__deferred_add_graph(weir__deferred_t *deferred, uint64_t capture);
+
+/* For a graph that will not be launched again: has those that wait for it learn of its launches' end. */
+void weir__deferred_follow_launches(weir__graph_t *graph);
 
 /* Tells observers that it follows the work of a released handle, which may have ended before its slot moved on. */
 weir_status_t weir__deferred_note_released(weir__deferred_t **deferred, weir__driver_t *driver, uint64_t handle);

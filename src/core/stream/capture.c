@@ -132,6 +132,22 @@ weir_status_t weir__check_none_capturing(weir__device_t *device, const char *rea
     return WEIR_OK;
 }
 
+/* One of Weir's may end between the question and the search, and the next may get its id. So a capture is somebody
+ * else's only if it is seen twice, and Weir has begun none in between. */
+weir_status_t weir__capture_find_own(weir__stream_t *stream, const char *reason, uint64_t *out) {
+    for (uint64_t last_id = 0, last_begun = 0, begun = 0;; last_id = *out, last_begun = begun) {
+        weir_status_t status = weir__capture_of(stream, out);
+        if (status == WEIR_ERROR_CAPTURING) return status;
+        weir__stream_lock(stream);
+        if (status != WEIR_OK) *out = weir__capture_seen_locked(stream->timeline);
+        begun = weir__capture_last_begun_locked(stream->timeline);
+        bool is_beginning = weir__capture_is_beginning_locked(stream->timeline);
+        weir__stream_unlock(stream);
+        if (*out == 0 || is_beginning || status != WEIR_OK || weir__graphs_hold(stream, *out, NULL)) return WEIR_OK;
+        if (*out == last_id && begun == last_begun) return reason != NULL ? weir__refuse_for_capture(reason) : WEIR_OK;
+    }
+}
+
 /* ---- Launching ---- */
 
 typedef struct {

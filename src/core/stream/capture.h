@@ -17,4 +17,8 @@ void weir__capture_discard_if_released(weir__stream_t *stream);
 /* CAPTURING, naming the stream, if one that Weir made is capturing; with `foreign_only`, if Weir did not begin that. */
 weir_status_t weir__check_none_capturing(weir__device_t *device, const char *reason, bool foreign_only);
 
+/* Gives the id of the capture that the stream is in, for weir__graphs_hold, or 0. With a reason, one that Weir did not
+ * begin gives CAPTURING. No other error of the driver's fails it. */
+weir_status_t weir__capture_find_own(weir__stream_t *stream, const char *reason, uint64_t *out);
+
 #endif

@@ -36,6 +36,11 @@ static inline bool weir__capture_is_beginning_locked(weir__timeline_t *timeline)
     return timeline->reserved != 0 && timeline->reserved == timeline->beginning;
 }
 
+/* Changes each time that Weir begins or joins one. */
+static inline uint64_t weir__capture_last_begun_locked(weir__timeline_t *timeline) {
+    return timeline->beginning;
+}
+
 /* Notes that a capture may begin now; if Weir begins it, in the reserved operation. */
 void weir__capture_allow_locked(weir__timeline_t *timeline, bool by_weir);
 

@@ -25,7 +25,7 @@ typedef enum {
     WEIR__TRACE_LEARNED,       /* clock: the program has been told that what it covers is done */
     WEIR__TRACE_WAITS_DROPPED, /* stream, and its clock from before the first of them */
     WEIR__TRACE_IMPORTED,      /* stream */
-    WEIR__TRACE_FREEING,       /* device, and one access, to the whole allocation */
+    WEIR__TRACE_FREEING,       /* device, and one access, to the whole allocation; `clock` if it waits for a graph */
     WEIR__TRACE_FREE_DEFERRED, /* the same, and the clock that it waits for */
     WEIR__TRACE_FREED,         /* the same access, before the driver can hand the address out again */
     WEIR__TRACE_CLOSING,       /* give back every native event */

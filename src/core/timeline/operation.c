@@ -146,3 +146,11 @@ bool weir__timeline_forget_unseen_locked(weir__timeline_t *timeline, bool needed
     if (timeline->submitters == 0) EDIT(timeline)->last_work = weir__min(timeline->last_work, seen);
     return true;
 }
+
+weir__sync_point_t weir__timeline_last_holder_locked(weir__timeline_t *timeline, const weir__resource_t *resource) {
+    weir__sync_point_t last = {timeline, 0, NULL};
+    WEIR__EACH_LINK (link, &timeline->operations) {
+        if (OPERATION_AT(link)->resource == resource) last.value = OPERATION_AT(link)->value;
+    }
+    return last;
+}

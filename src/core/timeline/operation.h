@@ -106,4 +106,7 @@ bool weir__timeline_void_marker_locked(weir__timeline_t *timeline, uint64_t valu
  * such work and `needed` says that it matters. */
 bool weir__timeline_forget_unseen_locked(weir__timeline_t *timeline, bool needed);
 
+/* The last operation that holds the resource; its value is 0 if there is none. */
+weir__sync_point_t weir__timeline_last_holder_locked(weir__timeline_t *timeline, const weir__resource_t *resource);
+
 #endif
