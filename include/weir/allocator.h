@@ -63,8 +63,8 @@ WEIR_API weir_status_t weir_allocator_empty_cache(weir_allocator_t allocator);
  * two calls. Between them, blocks that are allocated, freed or recorded for a capturing stream go to a pool that only
  * captures with the same number can reuse. Graphs may share a number if they never run at the same time. Without the
  * bracket the allocator keeps nothing for a graph, so it gives CAPTURING for a free whose own stream is capturing, and
- * for the other two calls. In a framework's capture, a host function's calls and allocations from the cache go ahead.
- */
+ * for the other two calls. A framework's capture may go unnoticed by a host function, and by an allocation that the
+ * cache serves. */
 
 /* [local] Call it before the capture begins, so that the capture can use what is cached; outside a host function it
  * collects, as weir_memory_collect does. `pool` is any number but 0.

@@ -722,7 +722,8 @@ WEIR_API weir_status_t weir_capture_end(weir_stream_t stream, weir_graph_t *out)
 WEIR_API weir_status_t weir_graph_launch(weir_graph_t graph, weir_stream_t stream, const weir_work_t *work);
 
 /* [local] Ends the handle; launches go on. Outside a host function it has the driver destroy a graph that is known to
- * be idle. Others go in a later capture, alloc, device synchronize, recovery or close. */
+ * be idle. Others go in a later capture, alloc, device synchronize, recovery or close. If deferred frees wait for it,
+ * it may record events as weir_memory_free_after does. */
 WEIR_API weir_status_t weir_graph_destroy(weir_graph_t graph);
 
 /* ---- Completion for event loops ---- */

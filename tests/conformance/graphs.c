@@ -313,13 +313,6 @@ CASE(a_native_event_from_a_capture_makes_a_stream_join_it) {
     assert_int_equal(result[63], 7);
 }
 
-static bool is_freed(void *memory) {
-    weir_allocation_info_t info = {.struct_size = sizeof info};
-    ok(weir_memory_collect(rig.device));
-    ok(weir_memory_find(rig.runtime, memory, &info));
-    return info.size == 0;
-}
-
 CASE(a_deferred_free_in_a_capture_waits_for_the_graph_and_its_launches) {
     reopen((weir_config_t){.options = "check=races"});
     weir_stream_t stream = prepare();
@@ -413,11 +406,30 @@ CASE(no_deferred_free_is_refused_while_another_thread_captures) {
 CASE(an_allocation_gets_the_memory_of_a_capture_that_was_released) {
     need_simulator();
     reopen((weir_config_t){.options = "sim.memory=1048576"});
+    const weir_stream_t streams[] = {prepare(), acquire_on(need_second_device(), "remote")};
+    for (size_t i = 0; i < COUNT(streams); i++) {
+        ok(weir_capture_begin(streams[i], 0));
+        ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 600000), &streams[i], 1));
+        ok(weir_stream_release(streams[i]));
+        ok(weir_memory_free(rig.device, allocate(WEIR_MEMORY_DEVICE, 600000)));
+    }
+}
+
+CASE(a_destroyed_graphs_memory_does_not_wait_for_a_frameworks_next_capture) {
+    need_steering();
+    need_prompt_events();
     weir_stream_t stream = prepare();
+    weir_stream_t shared = acquire("shared with the framework");
+    void *native = native_of(shared);
     ok(weir_capture_begin(stream, 0));
-    ok(weir_memory_free_after(rig.device, allocate(WEIR_MEMORY_DEVICE, 600000), &stream, 1));
-    ok(weir_stream_release(stream));
-    (void)allocate(WEIR_MEMORY_DEVICE, 600000);
+    ok(weir_stream_fill(stream, on_device, 1, SIZE));
+    ok(weir_memory_free_after(rig.device, on_device, &stream, 1));
+    weir_graph_t graph = end_capture(stream);
+    ok(weir_graph_launch(graph, shared, NULL));
+    ok(weir_graph_destroy(graph));
+    weir_stream_t theirs = begin_foreign_capture(native);
+    eventually(is_freed(on_device));
+    (void)end_capture(theirs);
 }
 
 static const struct CMUnitTest tests[] = {
@@ -443,6 +455,7 @@ static const struct CMUnitTest tests[] = {
     TEST(a_deferred_free_in_a_capture_races_with_a_stream_that_it_does_not_name),
     TEST(no_deferred_free_is_refused_while_another_thread_captures),
     TEST(an_allocation_gets_the_memory_of_a_capture_that_was_released),
+    TEST(a_destroyed_graphs_memory_does_not_wait_for_a_frameworks_next_capture),
 };
 
 GROUP(graphs);

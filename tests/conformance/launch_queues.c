@@ -91,7 +91,7 @@ CASE(an_enqueue_follows_the_queue_or_gives_up) {
     ok(weir_stream_synchronize(stream, LONG));
 }
 
-static bool is_freed(void *memory) {
+static bool is_freed_by_a_sync(void *memory) {
     weir_allocation_info_t info = {.struct_size = sizeof info};
     ok(weir_device_synchronize(rig.device, LONG));
     ok(weir_memory_find(rig.runtime, memory, &info));
@@ -106,14 +106,14 @@ CASE(frees_and_notifications_follow_the_queue_without_their_caller) {
     latch_t *held = hold_flushes();
     ok(weir_memory_free_after(rig.device, memory, &stream, 1));
     ok(weir_stream_notify(stream, notifier, take_notice, &notice));
-    assert_false(is_freed(memory) || is_readable(notifier, 0));
+    assert_false(is_freed_by_a_sync(memory) || is_readable(notifier, 0));
     latch_t *kernel = launch_late(held);
     expect(WEIR_ERROR_TIMEOUT, weir_stream_synchronize(stream, SHORT));
-    assert_false(is_freed(memory) || is_readable(notifier, 0));
+    assert_false(is_freed_by_a_sync(memory) || is_readable(notifier, 0));
     open_latch(kernel);
     dispatch_until(notifier, &notice.runs, 1);
     ok(notice.status);
-    eventually(is_freed(memory));
+    eventually(is_freed_by_a_sync(memory));
 }
 
 CASE(a_failed_flush_faults_the_stream_until_its_owner_has_mended_it) {
@@ -137,7 +137,7 @@ CASE(the_release_callback_comes_once_after_the_last_flush) {
     await_arrival(held);
     ok(weir_stream_release(stream));
     ok(weir_memory_free_after(rig.device, memory, &stream, 1));
-    assert_false(is_freed(memory));
+    assert_false(is_freed_by_a_sync(memory));
     assert_int_equal(queue.releases, 0);
     open_latch(held);
     eventually(queue.releases == 1);
@@ -157,11 +157,11 @@ CASE(a_release_ahead_of_the_flush_loses_no_free_and_no_notification) {
     ok(weir_stream_notify(stream, notifier, take_notice, &notice));
     ok(weir_stream_release(stream));
     latch_t *kernel = launch_late(held);
-    assert_false(is_freed(memory) || is_readable(notifier, 0));
+    assert_false(is_freed_by_a_sync(memory) || is_readable(notifier, 0));
     open_latch(kernel);
     dispatch_until(notifier, &notice.runs, 1);
     ok(notice.status);
-    eventually(is_freed(memory) && queue.releases == 1);
+    eventually(is_freed_by_a_sync(memory) && queue.releases == 1);
 }
 
 static const struct CMUnitTest tests[] = {

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <weir/observe.h>
 
 #include "rig_private.h"
 
@@ -255,6 +256,13 @@ void *allocate(weir_memory_t kind, size_t size) {
     void *memory = NULL;
     ok(weir_memory_alloc(rig.device, kind, size, &memory));
     return memory;
+}
+
+bool is_freed(void *memory) {
+    weir_allocation_info_t info = {.struct_size = sizeof info};
+    ok(weir_memory_collect(rig.device));
+    ok(weir_memory_find(rig.runtime, memory, &info));
+    return info.size == 0;
 }
 
 void *native_of(weir_stream_t stream) {

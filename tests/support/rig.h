@@ -149,6 +149,7 @@ weir_event_t new_event(uint32_t flags);
 weir_event_t record(weir_stream_t stream);
 weir_notifier_t new_notifier(void);
 void *allocate(weir_memory_t kind, size_t size);
+bool is_freed(void *memory); /* after a collection */
 void *native_of(weir_stream_t stream);
 weir_stream_info_t info_of(weir_stream_t stream);
 weir_pool_info_t pool_flags(void);

@@ -75,6 +75,8 @@ weir_status_t weir_graph_launch(weir_graph_t graph, weir_stream_t stream, const 
     weir_status_t status = weir__check_same_runtime(retained->handle.runtime, lease->handle.runtime, "graph");
     if (status == WEIR_OK) status = weir__work_read(work, &checked);
     if (status == WEIR_OK) status = weir__graph_launch(retained->graph, lease->stream, &checked);
+    if (status == WEIR_OK && !weir__slot_is_live(&retained->handle.slot, graph.id))
+        weir__deferred_follow_launches(retained->graph); /* the destroy may have missed this one */
     weir__handle_release(retained);
     return WEIR__FINISH_STREAM(lease, status);
 }

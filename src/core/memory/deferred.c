@@ -176,12 +176,14 @@ void weir__deferred_follow_launches(weir__graph_t *graph) {
         if (make_room(&deferred) != WEIR_OK) break;
         weir__stream_lock(stream);
         weir__sync_point_t launch = weir__timeline_last_holder_locked(stream->timeline, &graph->resource);
+        bool marks = launch.value != 0 && weir__is_external_locked(launch.timeline); /* as weir__stream_snapshot does */
         if (launch.value != 0) {
             weir__timeline_want_locked(launch);
             (void)weir__timeline_retain(launch.timeline);
             deferred->conditions[deferred->count++] = (condition_t){.point = launch};
         }
         weir__stream_unlock(stream);
+        if (marks) weir__mark_if_wanted(stream);
     }
     deferred->fn = do_nothing;
     subscribe(deferred, graph->device);
@@ -281,11 +283,19 @@ void weir__deferred_forget(weir__device_t *device) {
     }
 }
 
+/* A free may wait for the graph of one. */
+static void discard_released_captures(weir__driver_t *driver) {
+    WEIR__EACH_DEVICE (device, driver) {
+        if (atomic_load(&weir__open_captures) == 0) break;
+        WEIR__EACH_OWN_STREAM (stream, device) weir__capture_discard_if_released(stream);
+    }
+}
+
 /* Whether some free has been carried out since the count was `freed`. Waits for those under way. */
 static bool make_memory(weir__device_t *device, weir_memory_t kind, uint64_t freed, uint64_t deadline) {
     struct weir__memory *memory = device->memory;
     weir__error_t error = *weir__error();
-    WEIR__EACH_OWN_STREAM (stream, device) weir__capture_discard_if_released(stream); /* frees may wait for its graph */
+    discard_released_captures(device->driver);
     (void)weir__deferred_collect(device, true);
     weir__lock(&memory->lock);
     while ((memory->freers[kind].busy || (memory->freeing > 0 && atomic_load(&memory->freed) == freed)) &&

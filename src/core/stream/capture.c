@@ -99,25 +99,38 @@ weir_status_t weir__capture_end(weir__stream_t *stream, weir__graph_t **out) {
     return status;
 }
 
+typedef struct {
+    weir__stream_t *stream;
+    bool only_if_released;
+} discard_t;
+
+/* It claims the capture under the lock, or that might be the next holder's. */
 static weir_status_t discard(void *arg) {
-    weir__stream_t *stream = *(weir__stream_t **)arg;
-    weir__graph_t *graph = weir__graph_claim(stream);
+    const discard_t *wanted = arg;
+    weir__stream_t *stream = wanted->stream;
+    weir__stream_lock(stream);
+    weir__graph_t *graph = wanted->only_if_released && stream->held ? NULL : weir__graph_claim(stream);
+    weir__stream_unlock(stream);
     if (graph != NULL && end(graph, stream) == WEIR_OK) weir__graph_release(graph);
     return WEIR_OK;
 }
 
-void weir__capture_discard(weir__stream_t *stream) {
-    static const weir__offload_t how = {WEIR__QUICK_CALLS, sizeof(weir__stream_t *), discard, NULL};
+static void run_discard(discard_t wanted) {
+    static const weir__offload_t how = {WEIR__QUICK_CALLS, sizeof wanted, discard, NULL};
+    weir__device_t *device = wanted.stream->device;
     if (atomic_load(&weir__open_captures) == 0) return;
-    (void)(weir__offloads_all(stream->device) ? weir__offload(stream->device, &how, &stream, 0, NULL)
-                                              : discard(&stream));
+    (void)(weir__offloads_all(device) ? weir__offload(device, &how, &wanted, 0, NULL) : discard(&wanted));
+}
+
+void weir__capture_discard(weir__stream_t *stream) {
+    run_discard((discard_t){stream, false});
 }
 
 void weir__capture_discard_if_released(weir__stream_t *stream) {
     weir__stream_lock(stream);
     bool released = !stream->held && weir__capture_seen_locked(stream->timeline) != 0;
     weir__stream_unlock(stream);
-    if (released) weir__capture_discard(stream);
+    if (released) run_discard((discard_t){stream, true});
 }
 
 weir_status_t weir__check_none_capturing(weir__device_t *device, const char *reason, bool foreign_only) {

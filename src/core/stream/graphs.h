@@ -40,7 +40,8 @@ typedef struct weir__graph {
 weir__graph_t *weir__graph_create(weir__stream_t *origin);
 void weir__graph_open(weir__graph_t *graph);
 
-/* Takes the open capture that began on the stream, if there is one, in order to end it; and puts it back. */
+/* Takes the open capture that began on the stream, if there is one, in order to end it; and puts it back. The caller
+ * may hold the stream's lock. */
 weir__graph_t *weir__graph_claim(weir__stream_t *origin);
 void weir__graph_unclaim(weir__graph_t *graph, weir__stream_t *origin);
 
