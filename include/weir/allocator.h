@@ -36,14 +36,14 @@ WEIR_API weir_status_t weir_allocator_alloc(weir_allocator_t allocator, weir_str
 WEIR_API weir_status_t weir_allocator_alloc_wait(weir_allocator_t allocator, weir_stream_t stream, size_t size,
                                                  uint64_t timeout, void **out);
 
-/* [local] Frees a block; work that is already queued may still use it. NULL does nothing. It asks what
- * weir_stream_is_capturing does, and for a block that other streams use it may record events as weir_memory_free_after
+/* [local] Frees a block; work that is already queued may still use it. NULL does nothing. It calls
+ * weir_stream_is_capturing, and for a block that other streams use it may record events as weir_memory_free_after
  * does. INVALID_ARGUMENT unless the block is allocated. */
 WEIR_API weir_status_t weir_allocator_free(weir_allocator_t allocator, void *pointer);
 
 /* [local] Says that another stream uses the block, so that its free waits for the work then on that stream. This adds
- * no ordering: the stream must still wait for the block's own before it touches the memory. It asks what
- * weir_stream_is_capturing does. */
+ * no ordering: the stream must still wait for the block's own before it touches the memory. It calls
+ * weir_stream_is_capturing. */
 WEIR_API weir_status_t weir_allocator_record_stream(weir_allocator_t allocator, void *pointer, weir_stream_t stream);
 
 /* [local] Takes that back, once the block's own stream has been made to wait for the other's use of it. It does nothing

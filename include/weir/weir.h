@@ -695,8 +695,8 @@ WEIR_API weir_status_t weir_stream_fill(weir_stream_t stream, void *dst, uint8_t
  * synchronizes, notifications, aborts and recoveries. So do synchronize and recover of its device, unless it is
  * imported, and close, unless it is imported or Weir began the capture.
  *
- * If Weir began it, weir_memory_free_after also waits until the graph is destroyed and its launches have
- * ended. Otherwise that call is refused, since nothing tells Weir of the graph's end.
+ * In a capture that Weir began, weir_memory_free_after also waits until the graph is destroyed and its launches have
+ * ended. In any other it is refused, since nothing tells Weir of the graph's end.
  *
  * An event that is recorded in a capture only orders that capture's streams, and cannot be asked about until it is
  * recorded again. A stream of the same device that waits for it joins the capture, and the first stream must wait for
