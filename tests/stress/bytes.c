@@ -294,12 +294,24 @@ static void recover(void) {
     ok(weir_stream_recover(world.foreign, &options, 0));
 }
 
+/* An import that was released with a fault holds its memory until a waiter has seen it stop. A timeout of 0 does not
+ * wait for that, and the next program could then be given this one's fault. */
+static void renew_registrations(void) {
+    for (size_t i = 0; i < COUNT(registrations); i++) {
+        void *start = world.areas[ON_HOST] + registrations[i].start;
+        ok(weir_memory_unregister(rig.device, start, LONG));
+        ok(weir_memory_register(rig.device, start, registrations[i].size, 0));
+    }
+}
+
 static void finish_program(void) {
     if (world.gate != NULL && !world.faulted) check_registrations();
     if (world.gate != NULL) open_gate(world.gate);
     expect_taken(weir_stream_synchronize(world.stream, LONG));
     release(world.stream);
-    if (world.faulted) recover();
+    if (!world.faulted) return;
+    recover();
+    renew_registrations();
 }
 
 static void compare_with_model(unsigned seed, int program) {
