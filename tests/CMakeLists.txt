@@ -174,6 +174,13 @@ foreach(function IN ITEMS malloc calloc realloc reallocarray posix_memalign strd
   target_link_options(wraps INTERFACE LINKER:--wrap=${function})
 endforeach()
 
+# The allocator again, without link-time optimisation, so that a test can wrap its calls of libweir.
+get_target_property(allocator_sources weir_allocator SOURCES)
+list(TRANSFORM allocator_sources PREPEND ${PROJECT_SOURCE_DIR}/src/allocator/)
+add_library(allocator_objects OBJECT ${allocator_sources})
+target_link_libraries(allocator_objects PUBLIC weir_objects)
+set_target_properties(allocator_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
 function(weir_add_program kind name library)
   add_executable(${kind}_${name} ${kind}/${name}.c)
   target_link_libraries(${kind}_${name} PRIVATE rig ${library})
@@ -198,8 +205,7 @@ weir_add_program(unit allocator weir::allocator)
 weir_add_program(unit checker weir::weir)
 weir_add_program(unit costs "wraps;weir_objects")
 weir_add_program(unit guest weir::weir)
-weir_add_program(unit interleavings "wraps;weir_objects")
-target_sources(unit_interleavings PRIVATE $<TARGET_OBJECTS:weir_allocator>)
+weir_add_program(unit interleavings "wraps;allocator_objects;weir_objects")
 foreach(function IN ITEMS weir__driver_exchange_import weir__graph_launch weir_stream_is_capturing)
   target_link_options(unit_interleavings PRIVATE LINKER:--wrap=${function})
 endforeach()
