@@ -247,7 +247,7 @@ CASE(threads_share_one_allocator) {
 /* Each thread has one block at a time, and there is room for one each. */
 static weir_status_t take_turns(void *stream) {
     weir_status_t status = WEIR_OK;
-    for (unsigned i = 0; i < 2000 * scale() && status == WEIR_OK; i++) {
+    for (int i = 0; i < 200 && status == WEIR_OK; i++) {
         void *block = NULL;
         status = weir_allocator_alloc(allocator, *(weir_stream_t *)stream, (20 << 20) - 32, &block);
         if (status == WEIR_OK) status = weir_stream_fill(*(weir_stream_t *)stream, block, 1, 64);
@@ -258,15 +258,20 @@ static weir_status_t take_turns(void *stream) {
     return status;
 }
 
-CASE(on_a_full_device_what_fits_is_never_refused) {
+static void fill_the_device(void) {
     task_t *tasks[THREADS];
-    need_simulator();
     reopen((weir_config_t){.options = "sim.memory=62914560"});
     ok(weir_allocator_create(rig.device, &allocator));
     for (int i = 0; i < THREADS; i++) streams[i] = acquire("A");
     for (int i = 0; i < THREADS; i++) tasks[i] = start(take_turns, &streams[i]);
     for (int i = 0; i < THREADS; i++) ok(finish(tasks[i]));
     expect_empty();
+}
+
+/* In rounds: `finish` takes a long task for a hung one, and under a sanitizer each segment is slow to make. */
+CASE(on_a_full_device_what_fits_is_never_refused) {
+    need_simulator();
+    for (unsigned round = 0; round < 10 * scale(); round++, restart_rig()) fill_the_device();
 }
 
 static void print_race(const char *message) {
