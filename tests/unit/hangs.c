@@ -353,7 +353,11 @@ CASE(a_frameworks_stream_stalls_behind_a_probe) {
         uint64_t progress = info_of(joined).progress;
         eventually(weir_device_refresh(rig.device) == WEIR_OK && info_of(joined).progress != progress);
     }
+    /* A probe ahead of the gate, even one that a worker has yet to record, would show progress when it ends. */
+    ok(weir_stream_watch(joined, false));
+    eventually(weir_device_refresh(rig.device) == WEIR_OK && (info_of(joined).flags & WEIR_STREAM_FLAG_AWAITED) == 0);
     gate_t *hang = gate(import_as(guest_device(), native));
+    watch_only(joined);
     eventually(strstr(look(), "in work that Weir did not submit") != NULL);
     ok(weir_stream_release(joined));
     expect_text("in work that Weir did not submit", look_long());
