@@ -147,6 +147,24 @@ CASE(a_deferred_free_is_taken_though_the_driver_will_not_say_whether_the_stream_
     eventually(is_freed(memory));
 }
 
+CASE(a_deferred_free_goes_to_the_graph_though_the_driver_will_not_say_whether_the_stream_captures) {
+    weir_stream_t stream = acquire("A");
+    void *memory = allocate(WEIR_MEMORY_DEVICE, 64);
+    ok(weir_capture_begin(stream, 0));
+    ok(weir_stream_fill(stream, memory, 1, 64));
+    (void)native_of(stream);
+    rig.fake->set(&(fake_settings_t){.failing = "cuStreamGetCaptureInfo", .code = 1});
+    expect(WEIR_ERROR_INVALID_ARGUMENT, weir_stream_is_capturing(stream, &(bool){false}));
+    ok(weir_memory_free_after(rig.device, memory, &stream, 1));
+    rig.fake->set(&(fake_settings_t){0});
+    weir_graph_t graph = end_capture(stream);
+    ok(weir_graph_launch(graph, stream, NULL));
+    ok(weir_stream_synchronize(stream, LONG));
+    assert_false(is_freed(memory));
+    ok(weir_graph_destroy(graph));
+    eventually(is_freed(memory));
+}
+
 CASE(a_capture_that_a_vendor_call_has_invalidated_still_counts_as_one) {
     int (*query)(void *stream) = NULL;
     *(void **)&query = driver_function("cuStreamQuery");
@@ -322,6 +340,7 @@ int main(int argc, char **argv) {
         TEST(allocations_share_one_pool_and_one_stream_and_a_full_pool_is_trimmed),
         TEST(the_default_stream_is_left_alone_while_a_blocking_stream_captures),
         TEST(a_deferred_free_is_taken_though_the_driver_will_not_say_whether_the_stream_captures),
+        TEST(a_deferred_free_goes_to_the_graph_though_the_driver_will_not_say_whether_the_stream_captures),
         TEST(a_capture_that_a_vendor_call_has_invalidated_still_counts_as_one),
         TEST(an_allocation_that_fails_halfway_gives_its_block_back_even_if_a_free_fails),
         TEST(a_batch_is_one_call_to_the_driver),

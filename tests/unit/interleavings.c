@@ -3,6 +3,7 @@
 
 #include "wraps.h"
 
+#include "allocator/state.h"
 #include "core/api/lease.h"
 #include "core/stream/capture.h"
 #include "core/stream/submit.h"
@@ -13,6 +14,7 @@ static bool gives_up_within_an_import;
 static weir_graph_t destroyed_within_a_launch;
 static weir_allocator_t allocator;
 static bool captures_within_a_free;
+static void (*after_a_refusal)(weir__allocator_t *short_of_memory);
 
 /* It lasts as long as the runtime. */
 static weir__stream_t *core_of(weir_stream_t stream) {
@@ -54,6 +56,14 @@ weir_status_t __wrap_weir_stream_is_capturing(weir_stream_t stream, bool *out) {
         ok(weir_capture_begin(stream, 0));
     }
     return __real_weir_stream_is_capturing(stream, out);
+}
+
+__typeof__(weir__transits_await) __real_weir__transits_await, __wrap_weir__transits_await;
+
+uint64_t __wrap_weir__transits_await(weir__allocator_t *short_of_memory, uint64_t deadline) {
+    if (after_a_refusal != NULL) after_a_refusal(short_of_memory);
+    after_a_refusal = NULL;
+    return __real_weir__transits_await(short_of_memory, deadline);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
@@ -143,6 +153,53 @@ CASE(a_block_goes_to_the_graph_whose_bracket_opens_during_its_free) {
     ok(weir_allocator_destroy(allocator));
 }
 
+enum { MOST_OF_THE_DEVICE = 40 << 20 };
+
+static struct {
+    weir_stream_t stream;
+    void *block;
+    gate_t *use; /* of the block, on another stream */
+} full;
+
+static void fill_the_device(void) {
+    reopen((weir_config_t){.options = "sim.memory=62914560"});
+    full.stream = acquire("A");
+    ok(weir_allocator_create(rig.device, &allocator));
+    ok(weir_allocator_alloc(allocator, full.stream, MOST_OF_THE_DEVICE, &full.block));
+}
+
+static void expect_room_after(void (*step)(weir__allocator_t *short_of_memory)) {
+    after_a_refusal = step;
+    ok(weir_allocator_alloc_wait(allocator, full.stream, MOST_OF_THE_DEVICE, 0, &full.block));
+    assert_null(after_a_refusal);
+    ok(weir_allocator_free(allocator, full.block));
+    ok(weir_allocator_destroy(allocator));
+}
+
+static void free_the_block(weir__allocator_t *short_of_memory) {
+    (void)short_of_memory;
+    ok(weir_allocator_free(allocator, full.block));
+}
+
+CASE(an_allocation_gets_the_block_that_is_freed_just_after_the_drivers_refusal) {
+    fill_the_device();
+    expect_room_after(free_the_block);
+}
+
+static void pass_the_fence(weir__allocator_t *short_of_memory) {
+    open_gate(full.use);
+    eventually(weir_memory_collect(rig.device) == WEIR_OK && weir__fences_have_news(short_of_memory->fences));
+}
+
+CASE(an_allocation_gets_the_block_whose_fence_passes_just_after_the_drivers_refusal) {
+    fill_the_device();
+    weir_stream_t other = acquire("B");
+    full.use = gate(other);
+    ok(weir_allocator_record_stream(allocator, full.block, other));
+    ok(weir_allocator_free(allocator, full.block));
+    expect_room_after(pass_the_fence);
+}
+
 static struct {
     weir_stream_t stream;
     weir_event_t failed;
@@ -197,6 +254,8 @@ int main(void) {
         TEST(a_free_follows_a_launch_that_its_graphs_destroy_has_overtaken),
         TEST(the_discard_of_a_released_capture_spares_that_of_the_next_holder),
         TEST(a_block_goes_to_the_graph_whose_bracket_opens_during_its_free),
+        TEST(an_allocation_gets_the_block_that_is_freed_just_after_the_drivers_refusal),
+        TEST(an_allocation_gets_the_block_whose_fence_passes_just_after_the_drivers_refusal),
         TEST(work_ahead_of_a_failed_wait_is_healthy_beside_another_threads_enqueue),
     };
     return cmocka_run_group_tests_name("interleavings", tests, NULL, NULL);
