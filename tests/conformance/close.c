@@ -84,10 +84,9 @@ CASE(memory_that_running_work_may_touch_is_freed_when_it_ends) {
 }
 
 CASE(a_fault_does_not_fail_close) {
-    eventually(count_threads("weir-reaper") == 0); /* that of an earlier case may still be leaving */
     fault_now(acquire("faulty"));
     ok(weir_runtime_close(rig.runtime, LONG));
-    assert_int_equal(count_threads("weir-reaper"), 0);
+    assert_int_equal(count_logged("close frees the rest"), 0);
 }
 
 CASE(close_ends_a_wait_for_work_that_came_after_its_drain) {
